@@ -1,0 +1,1 @@
+"""Internal: the graph, its ops, passes over it, and the importers."""

@@ -1,0 +1,15 @@
+"""Bounds on what an upload may ask for."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Limits:
+    """Input past any of these is refused with the code `limit_exceeded`."""
+
+    unpacked_bytes: int = 8 << 30
+    archive_entries: int = 100_000
+    graph_ops: int = 200_000
+    nesting: int = 32
+    tensor_bytes: int = 2 << 30
+    loop_steps: int = 100_000

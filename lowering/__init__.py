@@ -1,0 +1,1 @@
+"""Internal: turns a graph into TOSA 1.0 and SCF, and writes them."""

@@ -1,0 +1,1 @@
+"""Internal: turns a float graph into one with quantized types."""

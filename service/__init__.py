@@ -1,0 +1,1 @@
+"""Internal: the HTTP service, its workers, the page and the command line."""

@@ -1,0 +1,1 @@
+"""Quantizes TensorFlow and TFLite models to verified integer TOSA 1.0."""

@@ -1,0 +1,121 @@
+"""The options of a job, shared by the request, the command line and the library."""
+
+import difflib
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+
+from ir.errors import TosaqError
+
+Size = Annotated[int, Field(ge=1, lt=2**31)]
+
+
+class _Strict(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _suggest_nearest_name(cls, given: Any) -> Any:
+        for name in given if isinstance(given, Mapping) else ():
+            if name not in cls.model_fields:
+                (near,) = difflib.get_close_matches(str(name), cls.model_fields, 1, cutoff=0)
+                raise ValueError(f"unknown option {name!r}; did you mean {near!r}?")
+        return given
+
+
+class Rule(_Strict):
+    """Overrides for the layers that it matches. Where rules overlap, the later one wins."""
+
+    match: str = Field(description="A layer name, an op type, or a pattern with * and ?.")
+    precision: Literal["int8", "int16"] | None = Field(None, description="Of the layer's output.")
+    weights: Literal["per_channel", "per_tensor"] | None = Field(
+        None, description="One weight scale for each output channel, or one for all."
+    )
+    range: Literal["minmax", "least_error"] | None = Field(
+        None, description="How the output's range is chosen."
+    )
+
+    @model_validator(mode="after")
+    def _sets_something(self) -> "Rule":
+        if not (self.precision or self.weights or self.range):
+            raise ValueError("a rule needs one of 'precision', 'weights' and 'range'")
+        return self
+
+
+class Preprocess(_Strict):
+    """How image files become samples: (pixel * scale - mean) / std, for pixels of 0 to 255."""
+
+    resize: Literal["stretch", "crop", "pad", "none"] = Field(
+        description="Fit to the input by stretching, a centre crop, black borders, or not at all."
+    )
+    scale: float = Field(description="Multiplies pixels: 1 keeps them, 0.00392157 gives 0 to 1.")
+    mean: list[float] = Field([0.0], min_length=1, description="One value, or one a channel.")
+    std: list[Annotated[float, Field(gt=0)]] = Field(
+        [1.0], min_length=1, description="One value, or one a channel."
+    )
+    channels: Literal["rgb", "bgr", "grey"] = Field(description="The model's channel order.")
+
+
+class Options(_Strict):
+    """Everything that a user can ask of a job."""
+
+    scheme: Literal["int8", "int16x8", "float32"] = Field(
+        "int8", description="Activation type. float32 only lowers. Quantized files keep their codes."
+    )
+    effort: Literal["balanced", "fast", "best"] = Field(
+        "balanced",
+        description="fast is min/max; best tries every method and keeps what helps on held-out data.",
+    )
+    min_sqnr_db: float | None = Field(
+        None, gt=0, le=120, description="Widen tensors to int16 until the outputs reach this SQNR."
+    )
+    max_top1_drop: float | None = Field(
+        None,
+        ge=0,
+        le=100,
+        description="Widen until top-1 falls by no more points than this. Needs labelled evaluation.",
+    )
+    target: Literal["tosa", "ethos-u85", "ethos-u55"] = Field(
+        "tosa", description="Any TOSA 1.0 consumer, or only what Vela takes for that NPU."
+    )
+    signature: str | None = Field(
+        None, description="The signature to convert: serving_default, or the only one, if not given."
+    )
+    tags: list[str] = Field(["serve"], description="The tags of the SavedModel's graph.")
+    input_shapes: dict[str, list[Size]] = Field(
+        {}, description="Whole shapes by input name, for dimensions that the model leaves open."
+    )
+    outputs: list[str] = Field([], description="Tensor or layer names to cut the graph at.")
+    rules: list[Rule] = Field([], description="Ordered overrides by layer name or op type.")
+    passes: dict[str, Literal["enabled", "disabled", "fallback"]] = Field(
+        {}, description="States by pass name. A fallback pass that fails is rolled back."
+    )
+    rounding: Literal["auto", "single", "double"] = Field(
+        "auto", description="Of RESCALE. auto follows the source's reference kernels."
+    )
+    verify_samples: Literal["auto"] | Annotated[int, Field(ge=0)] = Field(
+        "auto", description="Samples to run on the reference model: about a second's worth; 0 skips."
+    )
+    stateful: bool = Field(False, description="Carry a fused LSTM's state from call to call.")
+    check_passes: bool = Field(
+        False, description="Evaluate the graph around each pass that should keep its meaning."
+    )
+    preprocess: Preprocess | None = Field(
+        None, description="How to turn image files into samples. Never guessed."
+    )
+
+
+def parse_options(given: Options | Mapping[str, Any] | str | None) -> Options:
+    """Options from a mapping or JSON text, or the refusal `invalid_options`."""
+    try:
+        if isinstance(given, str):
+            return Options.model_validate_json(given)
+        return Options.model_validate(given or {})
+    except ValidationError as error:
+        problems = [
+            f"{'.'.join(map(str, problem['loc'])) or 'options'}: "
+            + problem["msg"].removeprefix("Value error, ")
+            for problem in error.errors()
+        ]
+        raise TosaqError("invalid_options", "; ".join(problems)) from None
