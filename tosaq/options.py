@@ -61,7 +61,8 @@ class Options(_Strict):
     """Everything that a user can ask of a job."""
 
     scheme: Literal["int8", "int16x8", "float32"] = Field(
-        "int8", description="Activation type. float32 only lowers. Quantized files keep their codes."
+        "int8",
+        description="Activation type. float32 only lowers. Quantized files keep their codes.",
     )
     effort: Literal["balanced", "fast", "best"] = Field(
         "balanced",
@@ -80,7 +81,8 @@ class Options(_Strict):
         "tosa", description="Any TOSA 1.0 consumer, or only what Vela takes for that NPU."
     )
     signature: str | None = Field(
-        None, description="The signature to convert: serving_default, or the only one, if not given."
+        None,
+        description="The signature to convert: serving_default, or the only one, if not given.",
     )
     tags: list[str] = Field(["serve"], description="The tags of the SavedModel's graph.")
     input_shapes: dict[str, list[Size]] = Field(
@@ -95,7 +97,8 @@ class Options(_Strict):
         "auto", description="Of RESCALE. auto follows the source's reference kernels."
     )
     verify_samples: Literal["auto"] | Annotated[int, Field(ge=0)] = Field(
-        "auto", description="Samples to run on the reference model: about a second's worth; 0 skips."
+        "auto",
+        description="Samples to run on the reference model: about a second's worth; 0 skips.",
     )
     stateful: bool = Field(False, description="Carry a fused LSTM's state from call to call.")
     check_passes: bool = Field(

@@ -1,0 +1,123 @@
+"""The NumPy evaluator: it defines what a graph means.
+
+Values are reals. A value of a quantized type is rounded to that type's grid.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+
+import numpy as np
+
+from ir import ops
+from ir.errors import InvalidOp, TosaqError
+from ir.graph import GenericOp, Graph, Op, Region, Value
+from ir.limits import Limits
+from ir.types import Array
+
+Known = dict[Value, Array]
+Hook = Callable[[Value, Array], Array]
+"""Sees each computed value, on every step of a loop, and gives what is stored for it."""
+
+
+def snap_to_type(value: Value, real: Array) -> Array:
+    return value.type.snap(real) if value.type.quant else real
+
+
+def reads(op: Op) -> list[Value]:
+    return [*op.operands, *(value for region in op.regions for value in region.captures())]
+
+
+def last_reads(steps: Sequence[Sequence[Value]]) -> list[list[Value]]:
+    """Given what each step reads, what no later step needs."""
+    last = {value: index for index, step in enumerate(steps) for value in step}
+    dead: list[list[Value]] = [[] for _ in steps]
+    for value, index in last.items():
+        dead[index].append(value)
+    return dead
+
+
+class Evaluator:
+    """Runs one graph, from any number of threads. Make a new one after changing the graph."""
+
+    def __init__(self, graph: Graph, loop_steps: int = Limits.loop_steps) -> None:
+        self._body, self._loop_steps = graph.body, loop_steps
+        self._constants = {
+            op.result: op.evaluate() for op in graph.body.walk() if isinstance(op, ops.Const)
+        }
+        self._ops = [op for op in graph.body.ops if not isinstance(op, ops.Const)]
+        self._dead = last_reads([*map(reads, self._ops), graph.body.outputs])
+
+    def run(self, inputs: Sequence[Array], hook: Hook = snap_to_type) -> list[Array]:
+        known = dict(self._constants)
+        known.update((v, hook(v, x)) for v, x in zip(self._body.args, inputs, strict=True))
+        for op, dead in zip(self._ops, self._dead, strict=False):
+            self.step(op, known, hook)
+            for value in dead:
+                del known[value]
+        return [known[value] for value in self._body.outputs]
+
+    def step(self, op: Op, known: Known, hook: Hook = snap_to_type) -> None:
+        """Adds one op's results to what is known."""
+        operands = [known[value] for value in op.operands]
+        if isinstance(op, ops.While):
+            results = self._loop(op, operands, known, hook)
+        elif isinstance(op, ops.If):
+            results = self._enter(op.regions[0 if operands[0] else 1], (), known, hook)
+        else:
+            results = [evaluate_op(op, operands)]
+        for value, result in zip(op.results, results, strict=True):
+            known[value] = hook(value, result)
+
+    def _loop(self, op: ops.While, carried: list[Array], known: Known, hook: Hook) -> list[Array]:
+        condition, body = op.regions
+        for _ in range(self._loop_steps + 1):
+            if not self._enter(condition, carried, known, hook)[0]:
+                return carried
+            carried = self._enter(body, carried, known, hook)
+        raise TosaqError(
+            "limit_exceeded",
+            f"The loop {op.layer!r} did not end within {self._loop_steps} steps. "
+            "Check the inputs that bound it.",
+        )
+
+    def _enter(self, body: Region, args: Sequence[Array], known: Known, hook: Hook) -> list[Array]:
+        known.update((v, hook(v, x)) for v, x in zip(body.args, args, strict=True))
+        for op in body.ops:
+            if isinstance(op, ops.Const):
+                known[op.result] = self._constants[op.result]
+            else:
+                self.step(op, known, hook)
+        return [known[value] for value in body.outputs]
+
+
+def evaluate_op(op: Op, operands: Sequence[Array]) -> Array:
+    try:
+        with np.errstate(all="ignore"):
+            return op.evaluate(*operands)
+    except InvalidOp as error:
+        detail = f"Layer {op.layer!r} cannot run: {error}. Check the values that reach it."
+        raise TosaqError("invalid_values", detail) from None
+
+
+class ConstantValues:
+    """Works out values that depend on constants alone, such as shapes, and changes no op."""
+
+    def __init__(self, known: Mapping[Value, Array] | None = None, most_bytes: int = 1 << 28):
+        self._known: dict[Value, Array | None] = dict(known or {})
+        self._most_bytes = most_bytes
+
+    def of(self, wanted: Value) -> Array | None:
+        pending = [wanted]
+        while pending:
+            value = pending[-1]
+            op = value.op
+            if value in self._known:
+                pending.pop()
+            elif op is None or isinstance(op, GenericOp | ops.ControlFlow) or (op.operands and value.type.nbytes > self._most_bytes) or any(self._known.get(v, 0) is None for v in op.operands):
+                self._known[value] = None
+            elif missing := [v for v in op.operands if v not in self._known]:
+                pending.append(missing[0])
+            else:
+                operands = [x for v in op.operands if (x := self._known[v]) is not None]
+                result = evaluate_op(op, operands)
+                self._known[value] = snap_to_type(value, result) if operands else result
+        return self._known[wanted]

@@ -1,0 +1,93 @@
+"""Constants, and what the families of ops share."""
+
+import zlib
+from dataclasses import field
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ir.errors import InvalidOp
+from ir.graph import Op, Value
+from ir.types import Array, Shape, TensorType
+
+if TYPE_CHECKING:
+    from ir.builder import Builder
+
+Bounds = tuple[float, float]
+Padding = tuple[tuple[int, int], ...]
+
+_PRINTED_ELEMENTS = 8
+
+
+def require(holds: object, problem: str) -> None:
+    if not holds:
+        raise InvalidOp(problem)
+
+
+def common_dtype(*types: TensorType) -> str:
+    dtypes = {t.real.dtype for t in types}
+    require(len(dtypes) == 1, f"its operands mix the types {sorted(dtypes)}")
+    return dtypes.pop()
+
+
+def broadcast(*shapes: Shape) -> Shape:
+    rank = max(map(len, shapes))
+    columns = [
+        set(c) - {1} for c in zip(*((1,) * (rank - len(s)) + s for s in shapes), strict=True)
+    ]
+    require(all(len(c) < 2 for c in columns), f"the shapes {list(shapes)} do not broadcast")
+    return tuple(c.pop() if c else 1 for c in columns)
+
+
+def describe_array(data: Array) -> str:
+    """Small arrays in full and large ones as a digest, so that weights do not drown a diff."""
+    if data.size > _PRINTED_ELEMENTS:
+        return f"#{zlib.crc32(np.ascontiguousarray(data)):08x}"
+    spell = "{:.7g}".format if data.dtype.kind == "f" else str
+    return f"[{', '.join(map(spell, data.ravel().tolist()))}]"
+
+
+class Const(Op):
+    """Read-only stored data: codes, if the result's type is quantized."""
+
+    data: Array
+    summary: str = field(default="")
+
+    def attributes(self) -> dict[str, Any]:
+        return {}
+
+    def describe(self) -> str:
+        self.summary = self.summary or describe_array(self.data)
+        return self.summary
+
+    def infer(self, *operands: TensorType) -> None:
+        require(self.data.shape == self.result.shape, "its data has another shape than its type")
+
+    def evaluate(self, *operands: Array) -> Array:
+        return self.result.type.decode(self.data)
+
+
+def constant(value: Value) -> Array | None:
+    """The real values of a constant."""
+    return value.op.evaluate() if isinstance(value.op, Const) else None
+
+
+class Fusing(Op):
+    """An op that can take in the ReLU, or any other clamp, that follows it."""
+
+    clamp: Bounds | None = field(default=None, kw_only=True)
+
+    def compute(self, *operands: Array) -> Array:
+        """A new array with the result before the clamp."""
+        raise NotImplementedError
+
+    def evaluate(self, *operands: Array) -> Array:
+        result = np.asarray(self.compute(*operands))
+        return result if self.clamp is None else result.clip(*self.clamp, out=result)
+
+
+class Expandable(Op):
+    """An op that can be written with simpler ones, for whoever has no better way."""
+
+    def expand(self, b: "Builder", *operands: Value) -> Value:
+        raise NotImplementedError

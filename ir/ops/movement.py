@@ -1,0 +1,193 @@
+"""Ops that only move elements, so that a result can keep its operand's quantized type."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from ir.graph import Op, Value
+from ir.ops.base import Padding, common_dtype, require
+from ir.types import Array, Shape, TensorType
+
+
+class Movement(Op):
+    @property
+    def moved(self) -> Sequence[Value]:
+        """The operands whose elements reach the result, as opposed to indices."""
+        return self.operands[:1]
+
+    def shape_from(self, *operands: TensorType) -> Shape:
+        raise NotImplementedError
+
+    def infer(self, *operands: TensorType) -> TensorType:
+        x, shape = operands[0], self.shape_from(*operands)
+        per_channel = x.quant is not None and len(x.quant.scales) > 1
+        return (x.real if per_channel else x).with_shape(shape)
+
+
+def _require_axis(axis: int, x: TensorType) -> None:
+    require(0 <= axis < x.rank, f"axis {axis} is outside the shape {list(x.shape)}")
+
+
+class Reshape(Movement):
+    shape: Shape
+
+    def shape_from(self, *operands: TensorType) -> Shape:
+        (x,) = operands
+        fits = math.prod(self.shape) == x.size and min(self.shape, default=0) >= 0
+        require(fits, f"the shape {list(x.shape)} cannot become {list(self.shape)}")
+        return self.shape
+
+    def evaluate(self, *operands: Array) -> Array:
+        return operands[0].reshape(self.shape)
+
+
+class Transpose(Movement):
+    order: tuple[int, ...]
+
+    def shape_from(self, *operands: TensorType) -> Shape:
+        (x,) = operands
+        is_permutation = sorted(self.order) == list(range(x.rank))
+        require(is_permutation, f"{list(self.order)} does not order {x.rank} axes")
+        return tuple(x.shape[axis] for axis in self.order)
+
+    def evaluate(self, *operands: Array) -> Array:
+        return operands[0].transpose(self.order)
+
+
+class Slice(Movement):
+    """`size` elements along each axis from `start` on, with no steps."""
+
+    start: tuple[int, ...]
+    size: Shape
+
+    def shape_from(self, *operands: TensorType) -> Shape:
+        (x,) = operands
+        problem = f"{list(self.size)} from {list(self.start)} is outside the shape {list(x.shape)}"
+        require(len(self.start) == len(self.size) == x.rank, problem)
+        spans = zip(self.start, self.size, x.shape, strict=True)
+        require(all(0 <= at <= at + size <= whole for at, size, whole in spans), problem)
+        return self.size
+
+    def evaluate(self, *operands: Array) -> Array:
+        spans = zip(self.start, self.size, strict=True)
+        return np.asarray(operands[0][tuple(slice(at, at + size) for at, size in spans)])
+
+
+class Reverse(Movement):
+    axis: int
+
+    def shape_from(self, *operands: TensorType) -> Shape:
+        _require_axis(self.axis, operands[0])
+        return operands[0].shape
+
+    def evaluate(self, *operands: Array) -> Array:
+        return np.flip(operands[0], self.axis)
+
+
+class Pad(Movement):
+    """`fill` is a real value, which saturates in a quantized type."""
+
+    padding: Padding
+    fill: float = 0
+
+    def shape_from(self, *operands: TensorType) -> Shape:
+        (x,) = operands
+        fits = len(self.padding) == x.rank and all(min(pair) >= 0 for pair in self.padding)
+        require(fits, f"the padding {list(self.padding)} does not suit the shape {list(x.shape)}")
+        return tuple(n + sum(pair) for n, pair in zip(x.shape, self.padding, strict=True))
+
+    def evaluate(self, *operands: Array) -> Array:
+        return padded(operands[0], self.padding, self.fill)
+
+
+def padded(x: Array, padding: Padding, fill: float = 0) -> Array:
+    """np.pad, without its cost for each call."""
+    if not any(map(any, padding)):
+        return x
+    spans = list(zip(x.shape, padding, strict=True))
+    result = np.full([n + sum(pair) for n, pair in spans], fill, x.dtype)
+    result[tuple(slice(before, before + n) for n, (before, _) in spans)] = x
+    return result
+
+
+class Tile(Movement):
+    multiples: tuple[int, ...]
+
+    def shape_from(self, *operands: TensorType) -> Shape:
+        (x,) = operands
+        fits = len(self.multiples) == x.rank and min(self.multiples, default=0) >= 0
+        require(fits, f"the multiples {list(self.multiples)} do not suit the shape {list(x.shape)}")
+        return tuple(n * times for n, times in zip(x.shape, self.multiples, strict=True))
+
+    def evaluate(self, *operands: Array) -> Array:
+        return np.tile(operands[0], self.multiples)
+
+
+class Concat(Movement):
+    axis: int
+
+    @property
+    def moved(self) -> Sequence[Value]:
+        return self.operands
+
+    def shape_from(self, *operands: TensorType) -> Shape:
+        common_dtype(*operands)
+        for x in operands:
+            _require_axis(self.axis, x)
+        others = {(x.shape[: self.axis], x.shape[self.axis + 1 :]) for x in operands}
+        require(len(others) == 1, f"the shapes {[list(x.shape) for x in operands]} do not join")
+        before, after = others.pop()
+        return (*before, sum(x.shape[self.axis] for x in operands), *after)
+
+    def infer(self, *operands: TensorType) -> TensorType:
+        joined = super().infer(*operands)
+        return joined if all(x.quant == joined.quant for x in operands) else joined.real
+
+    def evaluate(self, *operands: Array) -> Array:
+        return np.concatenate(operands, self.axis)
+
+
+def _require_inside(indices: Array, size: int) -> None:
+    outside = indices[(indices < 0) | (indices >= size)]
+    require(not outside.size, f"the index {outside[:1].tolist()} is outside 0 to {size - 1}")
+
+
+class Gather(Movement):
+    """(x, int32 indices): np.take, without negative indices."""
+
+    axis: int
+
+    def shape_from(self, *operands: TensorType) -> Shape:
+        x, indices = operands
+        _require_axis(self.axis, x)
+        require(indices.real.dtype == "int32", f"its indices are {indices.real.dtype}")
+        return (*x.shape[: self.axis], *indices.shape, *x.shape[self.axis + 1 :])
+
+    def evaluate(self, *operands: Array) -> Array:
+        x, indices = operands
+        _require_inside(indices, x.shape[self.axis])
+        return np.asarray(np.take(x, indices, self.axis))
+
+
+class Scatter(Movement):
+    """(x [K, ...], distinct int32 indices [W], rows [W, ...]): x with those rows replaced."""
+
+    @property
+    def moved(self) -> Sequence[Value]:
+        return self.operands[::2]
+
+    def shape_from(self, *operands: TensorType) -> Shape:
+        x, indices, rows = operands
+        common_dtype(x, rows)
+        fits = x.rank and indices.rank == 1 and rows.shape == (*indices.shape, *x.shape[1:])
+        require(fits, f"the updates {list(rows.shape)} do not suit the shape {list(x.shape)}")
+        require(indices.real.dtype == "int32", f"its indices are {indices.real.dtype}")
+        return x.shape
+
+    def evaluate(self, *operands: Array) -> Array:
+        x, indices, rows = operands
+        _require_inside(indices, len(x))
+        result = x.copy()
+        result[indices] = rows
+        return result

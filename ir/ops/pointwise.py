@@ -1,0 +1,278 @@
+"""Functions of one tensor, element by element. Quantized, each is a TABLE of its own `apply`."""
+
+import math
+from typing import TYPE_CHECKING, ClassVar
+
+import numpy as np
+
+from ir.graph import Op, Value
+from ir.ops import binary
+from ir.ops.base import Expandable, require
+from ir.types import Array, TensorType
+
+if TYPE_CHECKING:
+    from ir.builder import Builder
+
+
+class Pointwise(Op):
+    takes: ClassVar[str] = "f"  # NumPy's dtype kinds
+
+    def apply(self, x: Array) -> Array:
+        raise NotImplementedError
+
+    def infer(self, *operands: TensorType) -> TensorType:
+        (x,) = operands
+        require(np.dtype(x.real.dtype).kind in self.takes, f"it cannot take {x.dtype}")
+        return x.real
+
+    def evaluate(self, *operands: Array) -> Array:
+        return np.asarray(self.apply(operands[0]), operands[0].dtype)
+
+
+class Derived(Pointwise, Expandable):
+    """A function that floating-point TOSA lacks."""
+
+    def formula(self, b: "Builder", x: Value) -> Value:
+        raise NotImplementedError
+
+    def expand(self, b: "Builder", *operands: Value) -> Value:
+        return self.formula(b, operands[0])
+
+
+class Requantize(Pointwise):
+    """The same reals in the result's type: quantize, dequantize or rescale."""
+
+    def apply(self, x: Array) -> Array:
+        return x
+
+
+class Clamp(Pointwise):
+    takes = "fi"
+    low: float = -math.inf
+    high: float = math.inf
+
+    def apply(self, x: Array) -> Array:
+        return np.clip(x, self.low, self.high)
+
+
+class Abs(Pointwise):
+    takes = "fi"
+
+    def apply(self, x: Array) -> Array:
+        return np.abs(x)  # type: ignore[no-any-return]
+
+
+class Negate(Pointwise):
+    takes = "fi"
+
+    def apply(self, x: Array) -> Array:
+        return -x
+
+
+class Not(Pointwise):
+    """Logical on truth values, bitwise on integers."""
+
+    takes = "bi"
+
+    def apply(self, x: Array) -> Array:
+        return ~x
+
+
+class _Ufunc(Pointwise):
+    function: ClassVar[np.ufunc]
+
+    def apply(self, x: Array) -> Array:
+        return np.asarray(self.function(x))
+
+
+class Ceil(_Ufunc):
+    function = np.ceil
+
+
+class Floor(_Ufunc):
+    function = np.floor
+
+
+class Exp(_Ufunc):
+    function = np.exp
+
+
+class Log(_Ufunc):
+    function = np.log
+
+
+class Sin(_Ufunc):
+    function = np.sin
+
+
+class Cos(_Ufunc):
+    function = np.cos
+
+
+class Tanh(_Ufunc):
+    function = np.tanh
+
+
+class Reciprocal(_Ufunc):
+    function = np.reciprocal
+
+
+class Rsqrt(Pointwise):
+    def apply(self, x: Array) -> Array:
+        return np.asarray(1 / np.sqrt(x))
+
+
+class Sigmoid(Pointwise):
+    def apply(self, x: Array) -> Array:
+        return np.asarray(1 / (1 + np.exp(-x)))
+
+
+class Erf(Pointwise):
+    def apply(self, x: Array) -> Array:
+        from scipy.special import erf  # late: most models never need SciPy
+
+        return np.asarray(erf(x))
+
+
+class Sqrt(_Ufunc, Derived):
+    function = np.sqrt
+
+    def formula(self, b: "Builder", x: Value) -> Value:
+        return b.apply(binary.Pow(), x, 0.5)
+
+
+class Sign(_Ufunc, Derived):
+    takes = "fi"
+    function = np.sign
+
+    def formula(self, b: "Builder", x: Value) -> Value:
+        one, zero = b.scalar(1, x), b.scalar(0, x)
+        return b.select(b.greater(x, 0), one, b.select(b.greater(0, x), -1, zero))
+
+
+class Round(_Ufunc, Derived):
+    """To the nearest integer, and halves to the even one."""
+
+    function = np.rint
+
+    def formula(self, b: "Builder", x: Value) -> Value:
+        below = b.emit(Floor(), x)
+        rest, half = b.sub(x, below), b.mul(below, 0.5)
+        odd = b.greater(half, b.emit(Floor(), half))
+        up = b.select(odd, b.apply(binary.GreaterEqual(), rest, 0.5), b.greater(rest, 0.5))
+        return b.select(up, b.add(below, 1), below)
+
+
+class LeakyRelu(Derived):
+    alpha: float
+
+    def apply(self, x: Array) -> Array:
+        return np.where(x > 0, x, x * self.alpha)
+
+    def formula(self, b: "Builder", x: Value) -> Value:
+        return b.select(b.greater(x, 0), x, b.mul(x, self.alpha))
+
+
+class Elu(Derived):
+    def apply(self, x: Array) -> Array:
+        return np.where(x > 0, x, np.expm1(x))
+
+    def formula(self, b: "Builder", x: Value) -> Value:
+        return b.select(b.greater(x, 0), x, b.sub(b.emit(Exp(), x), 1))
+
+
+class Softplus(Derived):
+    def apply(self, x: Array) -> Array:
+        return np.asarray(np.logaddexp(x, 0))
+
+    def formula(self, b: "Builder", x: Value) -> Value:
+        tail = b.emit(Exp(), b.emit(Negate(), b.emit(Abs(), x)))
+        return b.add(b.clamp(x, 0), b.emit(Log(), b.add(tail, 1)))
+
+
+class HardSwish(Derived):
+    def apply(self, x: Array) -> Array:
+        return np.asarray(x * np.clip(x + 3, 0, 6) / 6)
+
+    def formula(self, b: "Builder", x: Value) -> Value:
+        return b.mul(b.mul(x, b.clamp(b.add(x, 3), 0, 6)), 1 / 6)
+
+
+class Gelu(Derived):
+    approximate: bool = False
+
+    def apply(self, x: Array) -> Array:
+        if self.approximate:
+            curve = np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x))
+        else:
+            curve = Erf().apply(x * math.sqrt(0.5))
+        return np.asarray(0.5 * x * (1 + curve))
+
+    def formula(self, b: "Builder", x: Value) -> Value:
+        if self.approximate:
+            cubic = b.add(x, b.mul(b.mul(b.mul(x, x), x), 0.044715))
+            curve = b.emit(Tanh(), b.mul(cubic, math.sqrt(2 / math.pi)))
+        else:
+            curve = b.emit(Erf(), b.mul(x, math.sqrt(0.5)))
+        return b.mul(b.mul(x, 0.5), b.add(curve, 1))
+
+
+class Atan(_Ufunc, Derived):
+    function = np.arctan
+
+    def formula(self, b: "Builder", x: Value) -> Value:
+        # Each step halves the angle; after three, the series' fourth term is near 1e-6.
+        t = b.clamp(x, -1e18, 1e18)
+        for _ in range(3):
+            t = b.div(t, b.add(b.emit(Sqrt(), b.add(b.mul(t, t), 1)), 1))
+        square, series = b.mul(t, t), b.scalar(-8 / 7, x)
+        for coefficient in (8 / 5, -8 / 3, 8):
+            series = b.add(b.mul(series, square), coefficient)
+        return b.mul(series, t)
+
+
+class FakeQuant(Derived):
+    """Rounds to a trained grid: `steps` multiples of a scale, one or one a last-axis channel."""
+
+    scales: tuple[float, ...]
+    lowest_steps: tuple[int, ...]  # at most 0, so that zero lies on the grid
+    steps: int
+
+    def grid(self) -> tuple[Array, Array, Array]:
+        shape = (-1,) if len(self.scales) > 1 else ()
+        scale = np.array(self.scales, np.float32).reshape(shape)
+        lowest = np.array(self.lowest_steps, np.float32).reshape(shape)
+        return scale, lowest * scale, (lowest + self.steps) * scale
+
+    def apply(self, x: Array) -> Array:
+        scale, low, high = self.grid()
+        return np.asarray(np.floor((np.clip(x, low, high) - low) * (1 / scale) + 0.5) * scale + low)
+
+    def formula(self, b: "Builder", x: Value) -> Value:
+        scale, low, high = self.grid()
+        inside = b.apply(binary.Minimum(), b.apply(binary.Maximum(), x, low), high)
+        steps = b.emit(Floor(), b.add(b.mul(b.sub(inside, low), 1 / scale), 0.5))
+        return b.add(b.mul(steps, scale), low)
+
+
+class Chain(Pointwise):
+    """Pointwise ops on one tensor as one function: its region, which stays in float."""
+
+    def apply(self, x: Array) -> Array:
+        (body,) = self.regions
+        known = {body.args[0]: x}
+        for op in body.ops:
+            known[op.result] = op.evaluate(*(known[v] for v in op.operands))
+        return known[body.outputs[0]].reshape(x.shape)
+
+
+class Cast(Op):
+    """Between reals, integers and truth values. Reals are cut toward zero."""
+
+    dtype: str
+
+    def infer(self, *operands: TensorType) -> TensorType:
+        return TensorType(operands[0].shape, self.dtype)
+
+    def evaluate(self, *operands: Array) -> Array:
+        return operands[0].astype(self.dtype)

@@ -1,0 +1,90 @@
+"""Reductions. They keep their axes, at size 1."""
+
+from typing import TYPE_CHECKING, ClassVar
+
+import numpy as np
+
+from ir.graph import Op, Value
+from ir.ops.base import Expandable, require
+from ir.types import Array, TensorType
+
+if TYPE_CHECKING:
+    from ir.builder import Builder
+
+
+class Reduction(Op):
+    takes: ClassVar[str] = "fi"  # NumPy's dtype kinds
+    function: ClassVar[np.ufunc]
+    axes: tuple[int, ...]
+
+    def infer(self, *operands: TensorType) -> TensorType:
+        (x,) = operands
+        require(np.dtype(x.real.dtype).kind in self.takes, f"it cannot take {x.dtype}")
+        inside = set(self.axes) <= set(range(x.rank)) and all(x.shape[a] for a in self.axes)
+        require(inside, f"the axes {list(self.axes)} do not suit the shape {list(x.shape)}")
+        return x.real.with_shape(tuple(1 if a in self.axes else n for a, n in enumerate(x.shape)))
+
+    def evaluate(self, *operands: Array) -> Array:
+        (x,) = operands
+        return np.asarray(self.function.reduce(x, self.axes, keepdims=True), x.dtype)
+
+
+class ReduceSum(Reduction):
+    function = np.add
+
+
+class ReduceMean(Reduction):
+    takes = "f"
+
+    def evaluate(self, *operands: Array) -> Array:
+        (x,) = operands
+        return np.asarray(x.mean(self.axes, np.float64, keepdims=True), x.dtype)
+
+
+class ReduceMax(Reduction):
+    function = np.maximum
+
+
+class ReduceMin(Reduction):
+    function = np.minimum
+
+
+class ReduceAny(Reduction):
+    takes = "b"
+    function = np.logical_or
+
+
+class ReduceAll(Reduction):
+    takes = "b"
+    function = np.logical_and
+
+
+class ReduceProduct(Reduction, Expandable):
+    function = np.multiply
+
+    def expand(self, b: "Builder", *operands: Value) -> Value:
+        (x,) = operands
+        for axis in self.axes:
+            while x.shape[axis] > 1:
+                half, odd = divmod(x.shape[axis], 2)
+                pairs = b.mul(b.narrow(x, axis, 0, half), b.narrow(x, axis, half, half))
+                x = b.concat([pairs, b.narrow(x, axis, 2 * half, odd)], axis)
+        return x
+
+
+class ArgReduction(Reduction):
+    """The int32 index of the first extreme along its one axis."""
+
+    def infer(self, *operands: TensorType) -> TensorType:
+        require(len(self.axes) == 1, "it takes one axis")
+        return TensorType(super().infer(*operands).shape, "int32")
+
+
+class ArgMax(ArgReduction):
+    def evaluate(self, *operands: Array) -> Array:
+        return np.asarray(operands[0].argmax(self.axes[0], keepdims=True), np.int32)
+
+
+class ArgMin(ArgReduction):
+    def evaluate(self, *operands: Array) -> Array:
+        return np.asarray(operands[0].argmin(self.axes[0], keepdims=True), np.int32)

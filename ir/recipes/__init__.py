@@ -1,0 +1,1 @@
+"""Source ops that both importers write with several of ours."""

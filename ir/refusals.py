@@ -1,0 +1,35 @@
+"""Collects everything that cannot be converted, so that the user hears of it all at once."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from ir.errors import InvalidOp, TosaqError, Unsupported
+
+_LAYERS_NAMED = 8
+
+
+class Refusals:
+    def __init__(self) -> None:
+        self._layers: dict[tuple[str, str], dict[str, None]] = {}
+
+    def __bool__(self) -> bool:
+        return bool(self._layers)
+
+    def add(self, layer: str, op: str, reason: str) -> None:
+        self._layers.setdefault((op, reason), {})[layer] = None
+
+    @contextmanager
+    def catching(self, layer: str, op: str) -> Iterator[None]:
+        try:
+            yield
+        except (Unsupported, InvalidOp) as error:
+            self.add(layer, op, str(error))
+
+    def raise_any(self, way_out: str, code: str = "unsupported_ops") -> None:
+        found = []
+        for (op, reason), layers in self._layers.items():
+            names = ", ".join(map(repr, list(layers)[:_LAYERS_NAMED]))
+            more = f" and {len(layers) - _LAYERS_NAMED} more" * (len(layers) > _LAYERS_NAMED)
+            found.append(f"{op} at {names}{more}: {reason}")
+        if found:
+            raise TosaqError(code, f"Cannot convert {'; '.join(found)}. {way_out}")
