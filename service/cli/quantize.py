@@ -1,0 +1,57 @@
+"""`tosaq quantize`: one job, in this process or on a server."""
+
+import argparse
+import json
+import os
+from pathlib import Path
+
+import tosaq
+from service.cli import flags, terminal
+from service.cli.progress import JobDisplay
+from service.cli.verdict import show_verdict
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.usage = "%(prog)s MODEL [--calibration FILE] [--out DIR] [--server URL] [options]"
+    add, path = parser.add_argument, flags.existing_path
+    add("model", type=path, metavar="MODEL", help="A .tflite, or a SavedModel folder or archive.")
+    add("--calibration", type=path, metavar="FILE", help="Typical inputs: .npy, .npz or images.")
+    add("--evaluation", type=path, metavar="FILE", help="Inputs to verify on, with any labels.")
+    add("--out", type=Path, default="tosaq-out", metavar="DIR", help="Default: %(default)s.")
+    add("--server", metavar="URL", help="Run the job there, with the key in TOSAQ_API_KEY.")
+    add("--show-diffs", action="store_true", help="Print what each pass did to the graph.")
+    add("--json", action="store_true", help="Print the result as one JSON document.")
+    flags.add_options(parser)
+
+
+def run(arguments: argparse.Namespace) -> None:
+    options, out = flags.read_options(arguments), arguments.out
+    nearest = next(folder for folder in (out, *out.absolute().parents) if folder.exists())
+    if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
+        arguments.usage_error(f"argument --out: {str(nearest)!r} is not a writable folder")
+
+    diffs = terminal.err if arguments.json else terminal.out
+    with JobDisplay(diffs if arguments.show_diffs else None) as display:
+        if arguments.server:
+            from service.cli.remote import run_remotely
+
+            parts = ("model", "calibration", "evaluation")
+            uploads = {part: path for part in parts if (path := getattr(arguments, part))}
+            names = run_remotely(arguments.server, uploads, options, out, display)
+        else:
+            result = tosaq.quantize(
+                arguments.model,
+                arguments.calibration,
+                options,
+                lambda event: display.show(event.name, event.data),
+                evaluation=arguments.evaluation,
+            )
+            result.save(out)
+            names = list(result.artifacts)
+
+    report = json.loads((out / "report.json").read_bytes())
+    if arguments.json:
+        artifacts = {name: str(out / name) for name in names}
+        print(json.dumps({"status": "succeeded", "artifacts": artifacts, "report": report}))
+    else:
+        show_verdict(report, [out / name for name in names])
