@@ -1,0 +1,1 @@
+"""The database: jobs, their events, the live workers and the queue."""

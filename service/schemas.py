@@ -1,0 +1,65 @@
+"""What the API answers with."""
+
+from datetime import datetime
+from typing import Any, Literal, Self
+
+import sqlalchemy as sa
+from pydantic import BaseModel, Field
+
+from tosaq.options import Options
+
+ACTIVE = ("queued", "running")
+
+
+class Failure(BaseModel):
+    code: str = Field(description="Stable, for programs.")
+    detail: str = Field(description="The cause and the way out, for people.")
+
+
+class Problem(Failure):
+    """An RFC 9457 problem document."""
+
+    type: str = "about:blank"
+    title: str
+    status: int
+
+
+class Progress(BaseModel):
+    stage: str
+    done: int
+    total: int
+
+
+class Artifact(BaseModel):
+    name: str
+    size: int
+    sha256: str
+    url: str
+
+
+class Job(BaseModel):
+    id: str
+    status: Literal["queued", "running", "succeeded", "failed", "canceled"]
+    stage: str | None = Field(description="The last pass or stage that the job reported.")
+    progress: Progress | None = Field(description="Of that stage, if it counts its steps.")
+    attempt: int = Field(description="How often a worker has started the job.")
+    created_at: datetime
+    started_at: datetime | None
+    finished_at: datetime | None
+    model_name: str
+    calibration_name: str | None
+    evaluation_name: str | None
+    options: Options
+    error: Failure | None
+    artifacts: list[Artifact]
+
+    @classmethod
+    def of(cls, row: sa.Row[*tuple[Any, ...]]) -> Self:
+        parts = ("model", "calibration", "evaluation")
+        names = {f"{part}_name": row.uploads.get(part) for part in parts}
+        return cls.model_validate(row._asdict() | names)
+
+
+class JobPage(BaseModel):
+    jobs: list[Job]
+    next: str | None = Field(description="The `cursor` of the next page, if there is one.")

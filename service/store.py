@@ -1,0 +1,118 @@
+"""The files of jobs, in a folder or a bucket. A file is whole or absent."""
+
+import os
+import shutil
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from datetime import datetime, timedelta
+from pathlib import Path
+from typing import Protocol
+from urllib.parse import unquote, urlsplit
+
+from obstore.exceptions import BaseError
+from obstore.store import LocalStore, S3Store
+
+STORE_ERRORS = (OSError, BaseError)
+_CHUNK_BYTES = 1 << 20
+
+
+def upload_key(job_id: str, part: str) -> str:
+    return f"{job_id}/{part}"
+
+
+def output_key(job_id: str, attempt: int, name: str) -> str:
+    """Apart by attempt, so that a worker wrongly taken for dead overwrites nothing."""
+    return f"{job_id}/{attempt}/{name}"
+
+
+class Store(Protocol):
+    _objects: LocalStore | S3Store
+
+    def move_in(self, files: dict[str, Path], durable: bool = True) -> None:
+        """Stores files by key, and may take them away. `durable` ones survive a power cut."""
+
+    def local_path(self, key: str, folder: Path) -> Path:
+        """The file, for reading. It is fetched into `folder` unless it is on this machine."""
+
+    def copy(self, source: str, target: str) -> None:
+        self._objects.copy(source, target)
+
+    def read(self, key: str) -> tuple[int, Iterator[memoryview]]:
+        """The size and the content, or FileNotFoundError."""
+        found = self._objects.get(key)
+        return found.meta["size"], map(memoryview, found.stream(_CHUNK_BYTES))
+
+    def remove(self, job_id: str) -> None:
+        for batch in self._objects.list(job_id):
+            with suppress(FileNotFoundError):  # another process is removing them too
+                self._objects.delete([found["path"] for found in batch])
+
+    def job_ids(self) -> list[str]:
+        return list(self._objects.list_with_delimiter()["common_prefixes"])
+
+    def changed_since(self, job_id: str, moment: datetime) -> bool:
+        return any(
+            found["last_modified"] > moment for found in self._objects.list(job_id).collect()
+        )
+
+    def check(self) -> None:
+        self._objects.put("ready", b"ready")
+
+
+class FolderStore(Store):
+    def __init__(self, root: Path) -> None:
+        self._root = root
+        self._objects = LocalStore(root, mkdir=True)
+
+    def move_in(self, files: dict[str, Path], durable: bool = True) -> None:
+        for key, path in files.items():
+            (self._root / key).parent.mkdir(parents=True, exist_ok=True)
+            shutil.move(path, self._root / key)
+        if durable:
+            self._sync(*files)
+
+    def local_path(self, key: str, folder: Path) -> Path:
+        return (self._root / key).resolve(strict=True)
+
+    def copy(self, source: str, target: str) -> None:
+        super().copy(source, target)
+        self._sync(target)
+
+    def remove(self, job_id: str) -> None:
+        with suppress(FileNotFoundError):
+            shutil.rmtree(self._root / job_id)
+
+    def _sync(self, *keys: str) -> None:
+        for name in {*keys, *(folder for key in keys for folder in map(str, Path(key).parents))}:
+            descriptor = os.open(self._root / name, os.O_RDONLY)
+            try:
+                os.fsync(descriptor)
+            finally:
+                os.close(descriptor)
+
+
+class BucketStore(Store):
+    """Takes its endpoint and keys from the usual AWS_* variables."""
+
+    def __init__(self, url: str) -> None:
+        self._objects = S3Store.from_url(
+            url,
+            client_options={"timeout": timedelta(hours=1), "read_timeout": timedelta(minutes=1)},
+            retry_config={"max_retries": 5, "retry_timeout": timedelta(seconds=10)},
+        )
+
+    def move_in(self, files: dict[str, Path], durable: bool = True) -> None:
+        with ThreadPoolExecutor(8) as threads:
+            list(threads.map(self._objects.put, files, files.values()))
+
+    def local_path(self, key: str, folder: Path) -> Path:
+        path = folder / Path(key).name
+        with path.open("wb") as file:
+            file.writelines(self.read(key)[1])
+        return path
+
+
+def open_store(url: str) -> Store:
+    parts = urlsplit(url)
+    return FolderStore(Path(unquote(parts.path))) if parts.scheme == "file" else BucketStore(url)

@@ -1,0 +1,1 @@
+"""The workers, which run each job in a process of its own."""

@@ -1,0 +1,109 @@
+"""The process of one job. It knows no database and no store: it writes files, and tells of them."""
+
+import errno
+import faulthandler
+import fcntl
+import json
+import multiprocessing
+import os
+import signal
+import sys
+import tempfile
+import traceback
+from ctypes import c_int
+from dataclasses import dataclass
+from functools import partial
+from multiprocessing.connection import Connection
+from pathlib import Path
+from typing import Any
+
+import tosaq
+from tosaq.events import Event
+from tosaq.options import parse_options
+
+OUTPUT_FILE = "output.txt"
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+
+
+@dataclass(frozen=True)
+class Task:
+    folder: Path
+    uploads: dict[str, Path]
+    options: dict[str, Any]
+    limits: tosaq.Limits
+    cores: int
+    running_jobs: c_int  # in shared memory
+
+    def threads(self) -> int:
+        return max(1, self.cores // max(1, self.running_jobs.value))
+
+
+def run(task: Task, parent: Connection) -> None:
+    """Sends [name, data] for each event, and last ["end", the failure or null]."""
+    failure = None
+    try:
+        _settle_in(task.folder)
+        tosaq.quantize(
+            task.uploads["model"],
+            task.uploads.get("calibration"),
+            parse_options(task.options),
+            partial(_pass_on, task.folder, parent),
+            evaluation=task.uploads.get("evaluation"),
+            limits=task.limits,
+            threads=task.threads,
+            scratch=task.folder,
+        )
+    except Exception as error:
+        failure = _explain(error)
+    _send(parent, "end", failure)
+
+
+def _settle_in(folder: Path) -> None:
+    for number in (signal.SIGINT, signal.SIGTERM):  # sent to the whole group, they mean "drain"
+        signal.signal(number, signal.SIG_IGN)
+    _die_with_parent()
+    tempfile.tempdir = str(folder)
+    with (folder / OUTPUT_FILE).open("wb") as output:  # native libraries print what they like
+        os.dup2(output.fileno(), 1)
+        os.dup2(output.fileno(), 2)
+    faulthandler.enable(2)
+
+
+def _die_with_parent() -> None:
+    """The kernel sends SIGKILL when the parent's pipe closes, which ends native code too."""
+    if sys.platform == "linux" and (parent := multiprocessing.parent_process()):
+        fcntl.fcntl(parent.sentinel, fcntl.F_SETOWN, os.getpid())
+        fcntl.fcntl(parent.sentinel, fcntl.F_SETSIG, signal.SIGKILL)
+        fcntl.fcntl(parent.sentinel, fcntl.F_SETFL, os.O_ASYNC)
+        if not parent.is_alive():
+            os._exit(1)
+
+
+def _pass_on(folder: Path, parent: Connection, event: Event) -> None:
+    """Large content goes through files, so that the job never waits at a full pipe."""
+    data = dict(event.data)
+    if event.name == "pass":
+        (folder / f"{data['index']}.diff").write_bytes(data.pop("diff").encode(errors="replace"))
+        (folder / f"{data['index']}.ir").write_bytes(event.content)
+    elif event.name == "artifact":
+        (folder / data["name"]).write_bytes(event.content)
+    _send(parent, event.name, data)
+
+
+def _send(parent: Connection, name: str, data: object) -> None:
+    # JSON, since nothing from a process that has read an upload may be unpickled.
+    parent.send_bytes(json.dumps([name, data], ensure_ascii=False).encode(errors="replace"))
+
+
+def _explain(error: Exception) -> dict[str, str]:
+    if isinstance(error, tosaq.TosaqError):
+        return {"code": error.code, "detail": error.detail}
+    if isinstance(error, MemoryError):
+        detail = "The job asked for more memory than its machine has. Use smaller input shapes."
+        return {"code": "memory_limit", "detail": detail}
+    if isinstance(error, OSError) and error.errno in _NO_ROOM:
+        detail = "The worker's disk is full. Run the job again when there is room."
+        return {"code": "storage_failed", "detail": detail}
+    traceback.print_exception(error)
+    detail = f"A fault of tosaq, which the service's log shows in full: {error!r:.500}"
+    return {"code": "internal", "detail": detail}

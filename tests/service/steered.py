@@ -1,0 +1,51 @@
+"""Preloaded into workers, this lets a test hold a real job after a pass, or make it go wrong.
+
+The option `signature`, which a .tflite job here has no use for, names a folder. After its first
+pass the job writes its process id to `started` in there, and waits for an order in `order`.
+"""
+
+import json
+import os
+import time
+from pathlib import Path
+
+import tosaq
+from tosaq.events import Event
+
+
+def _obey(gate, on_event, threads):
+    with (gate / "started").open("a") as started:
+        print(os.getpid(), file=started)
+    while not (gate / "order").exists():
+        (gate / "threads.new").write_text(str(threads()))
+        (gate / "threads.new").rename(gate / "threads")
+        time.sleep(0.02)
+    match json.loads((gate / "order").read_text()):
+        case "abort":
+            os.abort()
+        case "raise":
+            raise ZeroDivisionError("as ordered")
+        case "hoard":
+            hoard = b"x" * (700 << 20)
+            time.sleep(len(hoard))
+        case [name, data]:
+            on_event(Event(name, data))
+
+
+def _steer(quantize):
+    def steered(model, calibration, options, on_event, **rest):
+        gates = [Path(options.signature)] if (options.signature or "").startswith("/") else []
+        if gates:
+            options = options.model_copy(update={"signature": None})
+
+        def pass_on(event):
+            on_event(event)
+            if event.name == "pass" and gates:
+                _obey(gates.pop(), on_event, rest["threads"])
+
+        return quantize(model, calibration, options, pass_on, **rest)
+
+    return steered
+
+
+tosaq.quantize = _steer(tosaq.quantize)
