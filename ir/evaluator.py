@@ -112,7 +112,7 @@ class ConstantValues:
             op = value.op
             if value in self._known:
                 pending.pop()
-            elif op is None or isinstance(op, GenericOp | ops.ControlFlow) or (op.operands and value.type.nbytes > self._most_bytes) or any(self._known.get(v, 0) is None for v in op.operands):
+            elif op is None or self._is_out_of_reach(op):
                 self._known[value] = None
             elif missing := [v for v in op.operands if v not in self._known]:
                 pending.append(missing[0])
@@ -121,3 +121,9 @@ class ConstantValues:
                 result = evaluate_op(op, operands)
                 self._known[value] = snap_to_type(value, result) if operands else result
         return self._known[wanted]
+
+    def _is_out_of_reach(self, op: Op) -> bool:
+        if isinstance(op, GenericOp | ops.ControlFlow):
+            return True
+        too_large = bool(op.operands) and op.result.type.nbytes > self._most_bytes
+        return too_large or any(self._known.get(value, 0) is None for value in op.operands)

@@ -211,6 +211,7 @@ class Graph:
     functions: dict[str, Region] = field(default_factory=dict)
     metadata: dict[str, Any] = field(default_factory=dict)
     merged_layers: dict[str, str] = field(default_factory=dict)  # layer -> the one that took it in
+    notes: dict[str, Any] = field(default_factory=dict)  # immutable, so they roll back with it
     name_counts: dict[str, int] = field(default_factory=dict)
 
     def walk(self) -> Iterator[Op]:

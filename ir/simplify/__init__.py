@@ -1,0 +1,13 @@
+"""Rules that make a graph plainer and keep its meaning."""
+
+from collections import Counter
+
+from ir.graph import Graph
+from ir.rewrite import apply_rules, drop_dead_code
+from ir.simplify import control, layout, movement
+
+RULES = (*movement.RULES, *layout.RULES, *control.RULES)
+
+
+def canonicalize(graph: Graph) -> Counter[str]:
+    return drop_dead_code(graph) + apply_rules(graph, RULES)
