@@ -1,0 +1,7 @@
+"""Reads .tflite files, with LiteRT's schema and without TensorFlow."""
+
+from ir.importers.tflite.converters import SUPPORTED_OPS
+from ir.importers.tflite.reader import read
+from ir.importers.tflite.uint8 import convert_uint8_to_int8
+
+__all__ = ["SUPPORTED_OPS", "convert_uint8_to_int8", "read"]

@@ -1,0 +1,14 @@
+"""Every op that the importer takes. A custom op goes by its own name."""
+
+from ir.importers.tflite import control, elementwise, layers, lookups, recurrent, shapes, slices
+
+CONVERTERS = {
+    **control.CONVERTERS,
+    **elementwise.CONVERTERS,
+    **layers.CONVERTERS,
+    **lookups.CONVERTERS,
+    **recurrent.CONVERTERS,
+    **shapes.CONVERTERS,
+    **slices.CONVERTERS,
+}
+SUPPORTED_OPS = sorted(CONVERTERS)

@@ -1,0 +1,165 @@
+"""Runs the source file on LiteRT, as the truth that results are verified against."""
+
+import copy
+import os
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import flatbuffers
+import numpy as np
+from ai_edge_litert import schema_py_generated as schema
+from ai_edge_litert.interpreter import Interpreter, OpResolverType
+
+from ir.errors import TosaqError
+from ir.graph import Graph
+from ir.importers.request import ImportRequest
+from ir.importers.tflite import file
+from ir.importers.tflite.file import Subgraph, Tensor
+from ir.importers.tflite.plan import Plan
+from ir.types import Array, Shape, TensorType, quantized
+
+_STDERR = threading.Lock()
+
+
+class LiteRtModel:
+    """Reference kernels for a quantized file, and XNNPACK on one thread for a float one."""
+
+    def __init__(self, path: Path, request: ImportRequest, graph: Graph) -> None:
+        """`graph` is what `read` made of the file, under the same request."""
+        plan = Plan(file.parse(path, request.limits), request)
+        given = dict(zip(graph.input_names, graph.body.args, strict=True))
+        self._shapes = [given[name].shape for name in plan.inputs]
+        self._input_types = [_port_type(tensor) for tensor in plan.inputs.values()]
+        self._output_types = [_port_type(tensor) for tensor in plan.outputs.values()]
+        self._output_shapes = [value.shape for value in graph.body.outputs]
+        self._kernels = OpResolverType.BUILTIN_REF if plan.is_quantized else OpResolverType.AUTO
+        self._has_resources = any(map(plan.writes_variables, plan.ops[plan.main]))
+        with _quiet_or_failed():
+            packer = _Packer(plan, dict(zip(plan.inputs.values(), self._shapes, strict=True)))
+            self._content = packer.content()
+            self._inputs, self._outputs = packer.inputs, packer.outputs
+            self._interpreter: Any = self._load()
+
+    def _load(self) -> Any:
+        interpreter = Interpreter(
+            model_content=self._content, num_threads=1, experimental_op_resolver_type=self._kernels
+        )
+        interpreter.allocate_tensors()
+        return interpreter
+
+    def run(self, inputs: Sequence[Array]) -> list[Array]:
+        """Real values in and out, without the ports of states. Each call starts afresh."""
+        with _quiet_or_failed():
+            interpreter = self._interpreter or self._load()
+            if self._has_resources:  # nothing resets those
+                self._interpreter = None
+            interpreter.reset_all_variables()
+            ports = zip(self._inputs, self._input_types, self._shapes, inputs, strict=True)
+            for index, type, shape, real in ports:
+                interpreter.set_tensor(index, type.encode(real).reshape(shape))
+            interpreter.invoke()
+            results = zip(self._outputs, self._output_types, self._output_shapes, strict=False)
+            return [t.decode(interpreter.get_tensor(i)).reshape(shape) for i, t, shape in results]
+
+
+def _port_type(tensor: Tensor) -> TensorType:
+    grid = tensor.quantization
+    if grid and grid.scale is not None and grid.zeroPoint is not None and "int" in tensor.dtype:
+        return quantized((), tensor.dtype, grid.scale[0], grid.zeroPoint[0])
+    return quantized((), "uint8", 1.0) if tensor.dtype == "uint8" else TensorType((), tensor.dtype)
+
+
+@contextmanager
+def _quiet_or_failed() -> Iterator[None]:
+    """LiteRT logs straight to file descriptor 2, and has no setting against that."""
+    with _STDERR, Path(os.devnull).open("wb") as nowhere:
+        stderr = os.dup(2)
+        os.dup2(nowhere.fileno(), 2)
+        try:
+            yield
+        except (RuntimeError, ValueError, TypeError, MemoryError) as error:
+            cause = " ".join(str(error).split())[:300].rstrip(".")
+            raise TosaqError(
+                "reference_failed",
+                f"LiteRT cannot run the model: {cause}. "
+                "Set the option verify_samples to 0 to convert it unverified.",
+            ) from None
+        finally:
+            os.dup2(stderr, 2)
+            os.close(stderr)
+
+
+class _Packer:
+    """Writes the planned part of the file anew, so that LiteRT sees only what was checked."""
+
+    def __init__(self, plan: Plan, shapes: dict[Tensor, Shape]) -> None:
+        self._shapes = shapes
+        self._model = schema.ModelT(3, operatorCodes=[], buffers=[schema.BufferT()])
+        self._buffers: dict[int, int] = {}
+        self._codes: dict[int, int] = {}
+        graphs = [schema.SubGraphT(tensors=[], operators=[]) for _ in plan.model.subgraphs]
+        for index, graph in enumerate(plan.model.subgraphs):
+            if graph in plan.ops and graph is not plan.main:
+                graphs[index] = self._subgraph(plan, graph, graph.inputs, graph.outputs)
+        wanted = list(plan.outputs.values())
+        graphs[0] = self._subgraph(plan, plan.main, list(shapes), wanted)  # no op calls the first
+        self._model.subgraphs = graphs
+        self.inputs, self.outputs = graphs[0].inputs, graphs[0].outputs
+        graphs[0].outputs = list(dict.fromkeys(self.outputs))
+
+    def content(self) -> bytes:
+        weights = sum(len(buffer.data) for buffer in self._model.buffers[1:])
+        builder = flatbuffers.Builder(weights + weights // 16 + (1 << 20))
+        builder.Finish(self._model.Pack(builder), b"TFL3")
+        return bytes(memoryview(builder.Bytes)[builder.Head() :])
+
+    def _subgraph(
+        self, plan: Plan, graph: Subgraph, inputs: list[Tensor], outputs: list[Tensor]
+    ) -> Any:
+        places: dict[Tensor, int] = {}
+        tensors: list[Any] = []
+
+        def place(tensor: Tensor) -> int:
+            if tensor not in places:
+                places[tensor] = len(tensors)
+                tensors.append(packed := self._tensor(tensor))
+                blocks = packed.quantization and packed.quantization.details
+                if isinstance(blocks, schema.BlockwiseQuantizationT):
+                    blocks.scales = place(graph.tensors[blocks.scales])
+            return places[tensor]
+
+        operators = []
+        for op in plan.ops[graph]:
+            packed = copy.copy(op.source)
+            if id(op.code) not in self._codes:
+                self._codes[id(op.code)] = len(self._model.operatorCodes)
+                self._model.operatorCodes.append(op.code)
+            packed.opcodeIndex, packed.mutatingVariableInputs = self._codes[id(op.code)], None
+            packed.largeCustomOptionsOffset = packed.largeCustomOptionsSize = 0
+            packed.inputs = [place(tensor) if tensor else -1 for tensor in op.inputs]
+            packed.outputs = [*map(place, op.outputs)]
+            packed.intermediates = [*map(place, op.intermediates)] or None
+            operators.append(packed)
+        return schema.SubGraphT(tensors, [*map(place, inputs)], [*map(place, outputs)], operators)
+
+    def _tensor(self, tensor: Tensor) -> Any:
+        if tensor.data is not None and id(tensor.data) not in self._buffers:
+            self._buffers[id(tensor.data)] = len(self._model.buffers)
+            self._model.buffers.append(schema.BufferT(tensor.data))
+        shape = np.array(self._shapes.get(tensor, tensor.shape), np.int32)
+        is_open = tensor.open_axes and tensor not in self._shapes
+        pattern = [-1 if a in tensor.open_axes else size for a, size in enumerate(tensor.shape)]
+        return schema.TensorT(
+            shape=shape,
+            type=getattr(schema.TensorType, tensor.dtype.upper(), 0),
+            buffer=self._buffers.get(id(tensor.data), 0),
+            name=tensor.layer,
+            quantization=tensor.quantization,
+            isVariable=tensor.is_variable,
+            sparsity=tensor.sparsity,
+            shapeSignature=np.array(pattern, np.int32) if is_open else None,
+            hasRank=tensor.has_rank,
+        )
