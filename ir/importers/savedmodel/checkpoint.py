@@ -1,0 +1,131 @@
+"""Reads a SavedModel's variables. TensorFlow's own reader aborts on some damaged files.
+
+The index is a LevelDB table from keys to BundleEntryProto, which point into the data shards.
+"""
+
+import io
+from collections.abc import Iterator
+from pathlib import Path
+
+import cramjam
+import google_crc32c
+from google.protobuf.message import DecodeError
+from tensorflow.core.protobuf.tensor_bundle_pb2 import BundleEntryProto, BundleHeaderProto
+
+from ir.errors import TosaqError
+from ir.importers.request import ImportRequest
+from ir.importers.savedmodel import protos
+from ir.importers.savedmodel.source import STORED_AS, damaged
+from ir.types import Array
+
+_TABLE_MAGIC = (0xDB4775248B80FB57).to_bytes(8, "little")
+_FOOTER_BYTES = 48
+_LONGEST_KEY = 4096
+_MOST_EXPANSION = 32  # more than Snappy can give
+
+
+def _checksum(content: bytes) -> int:
+    crc: int = google_crc32c.value(content)
+    return ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF
+
+
+def _varint(stream: io.BytesIO) -> int:
+    number = 0
+    for shift in range(0, 63, 7):
+        (byte,) = stream.read(1)
+        number |= (byte & 0x7F) << shift
+        if byte < 0x80:
+            return number
+    raise ValueError("a number does not end")
+
+
+def _block(table: bytes, start: int, size: int) -> Iterator[tuple[bytes, bytes]]:
+    block, stored = table[start : start + size + 1], table[start + size + 1 : start + size + 5]
+    if _checksum(block) != int.from_bytes(stored, "little"):
+        raise ValueError("a block fails its checksum")
+    block, is_compressed = block[:size], block[size:] != b"\0"
+    if is_compressed:
+        if cramjam.snappy.decompress_raw_len(block) > _MOST_EXPANSION * size:
+            raise ValueError("a block claims more than it can hold")
+        block = bytes(cramjam.snappy.decompress_raw(block))
+    restarts = int.from_bytes(block[-4:], "little")
+    stream, key = io.BytesIO(block), b""
+    while stream.tell() < len(block) - 4 - 4 * restarts:
+        shared, fresh, length = _varint(stream), _varint(stream), _varint(stream)
+        key = (key[:shared] + stream.read(fresh))[:_LONGEST_KEY]
+        yield key, stream.read(length)
+
+
+def _entries(table: bytes) -> dict[bytes, bytes]:
+    if not table.endswith(_TABLE_MAGIC):
+        raise ValueError("it is cut short, or no checkpoint index")
+    footer = io.BytesIO(table[-_FOOTER_BYTES:])
+    _, _, *index = (_varint(footer) for _ in range(4))
+    entries: dict[bytes, bytes] = {}
+    done = 0
+    for _, place in _block(table, *index):
+        handle = io.BytesIO(place)
+        start, size = _varint(handle), _varint(handle)
+        if start < done:
+            raise ValueError("its blocks overlap")
+        entries.update(_block(table, start, size))
+        done = start + size
+    return entries
+
+
+def _ordered(number: int) -> bytes:
+    """A slice's start or length, in the sortable code that keys use."""
+    if number < 0:
+        return b"\x7f"
+    length = number.bit_length() // 7 + 1
+    return (number | ((1 << length) - 1) << 7 * length).to_bytes(length, "big")
+
+
+def _slice_key(name: bytes, slices: str) -> bytes:
+    """The key of one part of a partitioned variable, from a text like "8 4 0,2:-"."""
+    extents = slices.rpartition(" ")[2].replace("-", "0,-1").split(":")
+    numbers = (_ordered(int(n)) for extent in extents for n in extent.split(","))
+    return b"".join([b"\0", name, b"\0\1\1", bytes([len(extents)]), *numbers])
+
+
+class Checkpoint:
+    def __init__(self, folder: Path, request: ImportRequest) -> None:
+        self._folder, self._request = folder / "variables", request
+        try:
+            self._entries = _entries(self._file("variables.index").read_bytes())
+            self._header = BundleHeaderProto.FromString(self._entries.get(b"", b""))
+            if self._header.endianness != BundleHeaderProto.LITTLE:
+                raise ValueError("it was written on a big-endian machine")
+        except (ValueError, OverflowError, DecodeError, cramjam.DecompressionError) as error:
+            raise damaged(f"variables/variables.index cannot be read ({error})") from None
+
+    def _file(self, name: str) -> Path:
+        if not (self._folder / name).is_file():
+            raise TosaqError(
+                "missing_variables",
+                f"The SavedModel has variables, but no file variables/{name}. "
+                "Send the whole folder that holds saved_model.pb, with its variables folder.",
+            )
+        return self._folder / name
+
+    def read(self, key: bytes, slices: str, layer: str) -> Array | None:
+        """None unless it holds plain numbers or truth values."""
+        try:
+            entry = BundleEntryProto.FromString(self._entries[key])
+            if entry.slices:
+                entry = BundleEntryProto.FromString(self._entries[_slice_key(key, slices)])
+        except (KeyError, ValueError, OverflowError, DecodeError):
+            raise damaged(f"its checkpoint lacks the variable {layer!r}") from None
+        dtype = protos.dtype_name(entry.dtype)
+        if dtype not in STORED_AS:
+            return None
+        shape = protos.stored_shape(entry.shape, layer, self._request)
+        shard = self._file(f"variables.data-{entry.shard_id:05}-of-{self._header.num_shards:05}")
+        if not 0 <= entry.offset <= entry.offset + entry.size <= shard.stat().st_size:
+            raise damaged(f"variables/{shard.name} is cut short before the end of {layer!r}")
+        with shard.open("rb") as data:
+            data.seek(entry.offset)
+            content = data.read(entry.size)
+        if _checksum(content) != entry.crc32c:
+            raise damaged(f"the values of {layer!r} in variables/{shard.name} fail their checksum")
+        return protos.from_bytes(content, dtype, shape, layer)

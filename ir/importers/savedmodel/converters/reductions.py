@@ -1,0 +1,86 @@
+"""Reductions, running sums and the search for extremes."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from ir import ops
+from ir.builder import normal_axis
+from ir.errors import Unsupported
+from ir.graph import Value
+from ir.importers.savedmodel.converters.movement import scatter_add
+from ir.importers.savedmodel.converters.site import Site, Table
+from ir.ops.base import require
+from ir.recipes import arithmetic, indexing, linear
+
+_MOST_TOP_VALUES = 128
+_OVER_NOTHING = {ops.ReduceSum: 0, ops.ReduceProduct: 1, ops.ReduceAny: 0, ops.ReduceAll: 1}
+
+
+def _reduce(kind: type[ops.Reduction]) -> Callable[..., Value]:
+    def convert(b: Site, x: Value, axes: Value) -> Value:
+        along = {normal_axis(axis, x.rank) for axis in b.integers(axes, "axis")}
+        if not x.type.size and kind in _OVER_NOTHING:  # tensordot takes the product of no sizes
+            shape = [1 if axis in along else n for axis, n in enumerate(x.shape)]
+            x = b.full(shape, _OVER_NOTHING[kind], x.type.dtype)
+        return b.reduce(kind, x, along, b.attrs["keep_dims"])
+
+    return convert
+
+
+def _mean(b: Site, x: Value, axes: Value) -> Value:
+    return arithmetic.mean(b, x, list(b.integers(axes, "axis")), b.attrs["keep_dims"])
+
+
+def _euclidean_norm(b: Site, x: Value, axes: Value) -> Value:
+    return b.emit(ops.Sqrt(), _reduce(ops.ReduceSum)(b, b.mul(x, x), axes))
+
+
+def _extreme(kind: type[ops.ArgReduction]) -> Callable[..., Value]:
+    def convert(b: Site, x: Value, axis: Value) -> Value:
+        x = b.cast(x, "int32") if x.type.dtype == "bool" else x
+        return b.reduce(kind, x, [b.integer(axis, "axis")], keep_axes=False)
+
+    return convert
+
+
+def _top(b: Site, x: Value, k: Value) -> list[Value]:
+    """TOSA cannot sort: each place is the first maximum of what is left."""
+    count = b.integer(k, "k")
+    require(0 < count <= x.shape[-1], f"it takes {count} of {x.shape[-1]} values")
+    if count > _MOST_TOP_VALUES:
+        raise Unsupported(f"it sorts {count} values, and the most is {_MOST_TOP_VALUES}")
+    positions, lowest = b.const(np.arange(x.shape[-1])), b.reduce(ops.ReduceMin, x, [-1])
+    left, places = b.full(x.shape, True, "bool"), []
+    for _ in range(count):
+        best = b.reduce(ops.ReduceMax, b.select(left, x, lowest), [-1])
+        ties = b.emit(ops.And(), left, b.emit(ops.GreaterEqual(), x, best))
+        places.append(b.reduce(ops.ReduceMin, b.select(ties, positions, x.shape[-1] - 1), [-1]))
+        left = b.emit(ops.And(), left, arithmetic.not_equal(b, positions, places[-1]))
+    indices = b.concat(places, -1)
+    return [indexing.gather(b, x, indices, -1, x.rank - 1), indices]
+
+
+def _segment_sum(b: Site, x: Value, segments: Value, count: Value) -> Value:
+    zeros = b.full((b.integer(count, "count"), *x.shape[segments.rank :]), 0, x.type.real.dtype)
+    return scatter_add(b, zeros, b.reshape(segments, (-1, 1)), x)
+
+
+REDUCTIONS: Table = {
+    "All": _reduce(ops.ReduceAll),
+    "Any": _reduce(ops.ReduceAny),
+    "ArgMax": _extreme(ops.ArgMax),
+    "ArgMin": _extreme(ops.ArgMin),
+    "Cumsum": lambda b, x, axis: linear.cumulative_sum(
+        b, x, b.integer(axis, "axis"), b.attrs["exclusive"], b.attrs["reverse"]
+    ),
+    "EuclideanNorm": _euclidean_norm,
+    "L2Loss": lambda b, x: b.mul(b.reduce(ops.ReduceSum, b.mul(x, x), range(x.rank), False), 0.5),
+    "Max": _reduce(ops.ReduceMax),
+    "Mean": _mean,
+    "Min": _reduce(ops.ReduceMin),
+    "Prod": _reduce(ops.ReduceProduct),
+    "Sum": _reduce(ops.ReduceSum),
+    "TopKV2": _top,
+    "UnsortedSegmentSum": _segment_sum,
+}

@@ -1,0 +1,96 @@
+"""Where tensors come from: constants, shapes and variables.
+
+A variable reaches its converter as the value that it holds, and a write gives its next value.
+"""
+
+import math
+
+import numpy as np
+
+from ir import ops
+from ir.errors import Unsupported
+from ir.graph import Value
+from ir.importers.savedmodel.converters.movement import MOVEMENT, scatter_add
+from ir.importers.savedmodel.converters.site import Site, Table
+from ir.importers.savedmodel.source import kind
+from ir.ops.base import broadcast
+from ir.recipes import indexing
+
+_TAKE_BOUNDS = {"ClipByValue", "Maximum", "Minimum", "StridedSlice"}
+
+
+def _wide_constant(b: Site) -> Value:
+    """Integers past int32 saturate, which is sound only where they stand for "no bound"."""
+    if any(kind(user) not in _TAKE_BOUNDS for user in b.source.result.uses):
+        raise Unsupported("its integers do not fit the 32 bits that TOSA has")
+    return b.const(b.attrs["value"].astype(np.float64).clip(-(2**31), 2**31 - 1).astype(np.int32))
+
+
+def _shape(b: Site, x: Value) -> Value:
+    return b.const(np.array(x.shape, np.int32))
+
+
+def _range(b: Site, start: Value, limit: Value, delta: Value) -> Value:
+    first, end, step = (b.known(each, "length").item() for each in (start, limit, delta))
+    count = max(math.ceil((end - first) / step), 0)
+    b.check_size([count])
+    return b.const((first + np.arange(count) * step).astype(start.type.dtype))
+
+
+def _list_difference(b: Site, x: Value, y: Value) -> list[Value]:
+    numbers = b.known(x, "result's size")
+    (places,) = np.nonzero(~np.isin(numbers, b.known(y, "result's size")))
+    return [b.const(numbers[places]), b.const(places)]
+
+
+def _write_rows(b: Site, x: Value, indices: Value, rows: Value) -> Value:
+    rows = b.broadcast_to(rows, (*indices.shape, *x.shape[1:]))
+    return indexing.scatter_nd(b, x, b.reshape(indices, (-1, 1)), rows, "replace")
+
+
+def _add_rows(b: Site, x: Value, indices: Value, rows: Value) -> Value:
+    rows = b.broadcast_to(rows, (*indices.shape, *x.shape[1:]))
+    return scatter_add(b, x, b.reshape(indices, (-1, 1)), rows)
+
+
+def _gather_rows(b: Site, x: Value, indices: Value) -> Value:
+    return indexing.gather(b, x, indices, b.attrs["batch_dims"], b.attrs["batch_dims"])
+
+
+SOURCES: Table = {
+    "BroadcastArgs": lambda b, *shapes: b.const(
+        np.array(broadcast(*(b.integers(shape, "shape") for shape in shapes)), np.int32)
+    ),
+    "Const": _wide_constant,
+    "Fill": lambda b, shape, value: b.broadcast_to(value, b.integers(shape, "shape")),
+    "InvertPermutation": lambda b, order: b.const(np.argsort(b.known(order, "order"))),
+    "ListDiff": _list_difference,
+    "OnesLike": lambda b, x: b.full(x.shape, 1, x.type.real.dtype),
+    "Range": _range,
+    "Rank": lambda b, x: b.const(x.rank),
+    "Shape": _shape,
+    "ShapeN": lambda b, *tensors: [_shape(b, x) for x in tensors],
+    "Size": lambda b, x: b.const(x.type.size),
+    "ZerosLike": lambda b, x: b.full(x.shape, 0, x.type.real.dtype),
+}
+
+READS: Table = {
+    "ReadVariableOp": lambda b, x: x,
+    "ResourceGather": _gather_rows,
+    "ResourceGatherNd": indexing.gather_nd,
+    "VarIsInitializedOp": lambda b, x: b.const(True),
+    "VariableShape": _shape,
+}
+
+WRITES: Table = {
+    "Assign": lambda b, old, new: new,
+    "AssignAdd": lambda b, old, step: b.emit(ops.Add(), old, step),
+    "AssignAddVariableOp": lambda b, old, step: b.emit(ops.Add(), old, step),
+    "AssignSub": lambda b, old, step: b.emit(ops.Sub(), old, step),
+    "AssignSubVariableOp": lambda b, old, step: b.emit(ops.Sub(), old, step),
+    "AssignVariableOp": lambda b, old, new: new,
+    "ResourceScatterAdd": _add_rows,
+    "ResourceScatterNdUpdate": MOVEMENT["TensorScatterUpdate"],
+    "ResourceScatterUpdate": _write_rows,
+    "ResourceStridedSliceAssign": MOVEMENT["TensorStridedSliceUpdate"],
+}

@@ -1,0 +1,89 @@
+"""TensorFlow's ops and types by role, and the small helpers that the clean-up steps share."""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple, TypeVar
+
+from ir.errors import TosaqError
+from ir.graph import GenericOp, Op
+
+Node = TypeVar("Node")
+
+CALLS = {"PartitionedCall", "StatefulPartitionedCall"}
+IFS = {"If", "StatelessIf"}
+CASES = {"Case", "StatelessCase"}
+WHILES = {"While", "StatelessWhile"}
+ENTERS = {"Enter", "RefEnter"}
+SWITCHES = {"Switch", "RefSwitch"}
+TF1_FLOW = ENTERS | SWITCHES | {"Exit", "LoopCond", "Merge", "NextIteration"}
+VARIABLES = {"VarHandleOp", "Variable", "VariableV2"}
+IDENTITIES = {
+    "CheckNumerics",
+    "DeepCopy",
+    "EnsureShape",
+    "GuaranteeConst",
+    "Identity",
+    "IdentityN",
+    "PlaceholderWithDefault",
+    "PreventGradient",
+    "Print",
+    "Snapshot",
+    "StopGradient",
+}
+DROPPED = {"Assert", "NoOp", "PrintV2", "TensorArrayCloseV3"}
+
+NARROW_INTEGERS = {"int8", "int16", "uint8", "uint16", "uint32", "uint64"}
+STORED_AS = {
+    **dict.fromkeys(("float16", "bfloat16", "float32", "float64"), "float32"),
+    **dict.fromkeys(("int32", "int64", *NARROW_INTEGERS), "int32"),
+    "uint8": "float32",  # pixels, as a rule: real numbers that happen to be whole
+    "bool": "bool",
+}
+
+
+class Port(NamedTuple):
+    """A signature's input, as `graph.metadata["inputs"]` holds it by name."""
+
+    dtype: str
+    shape: tuple[int | None, ...] | None
+
+
+def kind(op: Op | None) -> str:
+    """TensorFlow's name for a source op, and "" for anything else."""
+    return op.kind[3:] if isinstance(op, GenericOp) else ""
+
+
+def attrs(op: Op) -> dict[str, Any]:
+    return op.attributes()
+
+
+def damaged(problem: str) -> TosaqError:
+    return TosaqError("invalid_model", f"The SavedModel is damaged: {problem}. Export it again.")
+
+
+def too_large(what: str, limit: int) -> TosaqError:
+    detail = f"The model has more than the limit of {limit} {what}. Convert it in smaller parts."
+    return TosaqError("limit_exceeded", detail)
+
+
+def in_order(nodes: Iterable[Node], needs: Callable[[Node], Sequence[Node]]) -> list[Node]:
+    """Each after what it needs, and otherwise in the order given."""
+    placed: dict[Node, None] = {}
+    for root in nodes:
+        path = {} if root in placed else {root: iter(needs(root))}
+        while path:
+            node = next(reversed(path))
+            for need in path[node]:
+                if need in path:
+                    raise damaged(f"{getattr(need, 'layer', need)!r} depends on itself")
+                if need not in placed:
+                    path[need] = iter(needs(need))
+                    break
+            else:
+                placed[path.popitem()[0]] = None
+    return list(placed)
+
+
+def callees(op: Op) -> list[str]:
+    """The functions of a call, or of control flow in the order of its regions."""
+    named = [attrs(op).get(key) for key in ("f", "cond", "body", "then_branch", "else_branch")]
+    return [*(name for name in named if name is not None), *attrs(op).get("branches", ())]

@@ -1,0 +1,88 @@
+"""Which source ops and types can be converted, and the refusal that lists all the others."""
+
+from ir.evaluator import reads
+from ir.graph import GenericOp, Graph, Op, Value
+from ir.importers.savedmodel import source
+from ir.importers.savedmodel.converters import CONVERTERS
+from ir.importers.savedmodel.source import STORED_AS, kind
+from ir.refusals import Refusals
+
+SUPPORTED = frozenset(CONVERTERS).union(
+    source.CALLS,
+    source.CASES,
+    source.DROPPED,
+    source.IDENTITIES,
+    source.IFS,
+    source.TF1_FLOW,
+    source.VARIABLES,
+    source.WHILES,
+    {"Placeholder"},
+)
+SUPPORTED_OPS = sorted(SUPPORTED)
+
+_TYPE_ATTRIBUTES = ("dtype", "DstT", "element_dtype")
+_MOST_SUGGESTED = 16
+_WRAPPING = {
+    *("Abs", "Add", "AddN", "AddV2", "Cumsum", "Invert", "LeftShift", "MatMul", "Mul", "Neg"),
+    *("Pow", "Prod", "Square", "SquaredDifference", "Sub", "Sum", "BiasAdd", "Mean"),
+}
+"""In a narrow integer type their results wrap around, and in ours they would not."""
+
+
+def _wrong_type(dtype: str) -> str:
+    return f"TOSA has no {dtype} tensors"
+
+
+def _objection(op: GenericOp) -> str | None:
+    name = kind(op)
+    if "has_effects" in op.attrs:
+        return "it is a custom op, or has side effects or hidden state that TOSA cannot express"
+    if name == "Placeholder":
+        return "it is an input that the signature does not list"
+    if name not in SUPPORTED:
+        return "it has no TOSA form"
+    for dtype in (op.attrs[key] for key in _TYPE_ATTRIBUTES if key in op.attrs):
+        if dtype not in STORED_AS:
+            return _wrong_type(dtype)
+    if name in source.VARIABLES and not op.operands:
+        return "the checkpoint holds no value for it"
+    if name in _WRAPPING and "T" in op.attrs:
+        return f"it computes in {op.attrs['T']}, which wraps around; cast to int32 or float first"
+    return None
+
+
+def refuse_unsupported(graph: Graph) -> None:
+    refusals, refused = Refusals(), set()
+    for name, port in graph.metadata["inputs"].items():
+        if port.dtype not in STORED_AS:
+            refusals.add(name, "the input", _wrong_type(port.dtype))
+    for op in graph.body.walk():
+        if isinstance(op, GenericOp) and (reason := _objection(op)):
+            refusals.add(op.layer, kind(op), reason)
+            refused.add(op)
+    if refusals:
+        refusals.raise_any(way_out(graph, refused))
+
+
+def way_out(graph: Graph, refused: set[Op]) -> str:
+    """Suggests cutting the graph at the last tensors that the inputs reach without trouble."""
+    ports = zip(graph.body.args, graph.metadata["inputs"].values(), strict=False)
+    sound = {arg for arg, port in ports if port.dtype in STORED_AS}
+    spoiled = set(graph.body.args) - sound
+    last: dict[Value, None] = {}
+    for op in graph.body.ops:
+        operands = reads(op)
+        is_refused = op in refused or any(refused.intersection(r.walk()) for r in op.regions)
+        if is_refused or spoiled.intersection(operands):
+            spoiled.update(op.results)
+            last.update((value, None) for value in operands if value in sound)
+        elif sound.intersection(operands) and kind(op) not in ("Shape", "Size", "Rank"):
+            sound.update(op.results)
+    names = [
+        v.op.layer + (f":{v.op.results.index(v)}" if len(v.op.results) > 1 else "")
+        for v in last
+        if v.op
+    ]
+    if not 0 < len(names) <= _MOST_SUGGESTED:
+        return "Export the model without these layers."
+    return f"Export the model without these layers, or cut it before them with outputs={names}."
