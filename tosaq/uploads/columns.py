@@ -11,13 +11,11 @@ from typing import IO, Any
 
 import numpy as np
 from numpy.lib import format as npy
-from numpy.typing import NDArray
 
 from ir.limits import Limits
+from ir.types import Array, Shape
 from tosaq.uploads.archives import is_litter, new_file
 
-Array = NDArray[Any]
-Shape = tuple[int, ...]
 Key = str | int  # an array's name or, where it has none, its position
 _CHUNK = 1 << 20
 

@@ -11,15 +11,16 @@ from typing import Any, Literal, overload
 import numpy as np
 
 from ir.errors import TosaqError
+from ir.importers.request import OpenShape
 from ir.limits import Limits
+from ir.types import Array, Shape
 from tosaq.options import Preprocess
 from tosaq.uploads import archives, columns
-from tosaq.uploads.columns import Array, BadSamples, Column, Key, Shape, TooLarge
+from tosaq.uploads.columns import BadSamples, Column, Key, TooLarge
 from tosaq.uploads.images import Images
 
 Data = str | os.PathLike[str] | bytes | Iterable[Any] | Callable[[], Iterable[Any]]
 Sample = tuple[Array, ...]
-OpenShape = tuple[int | None, ...] | None
 
 
 @dataclass(frozen=True)
@@ -38,7 +39,7 @@ class Samples(Sequence[Sample]):
         self, bound: Sequence[tuple[Port, Column]], labels: Array | None, unused: list[str]
     ) -> None:
         self._bound = bound
-        self.labels = labels  # class ids, of evaluation data only
+        self.labels = labels  # class ids; those of calibration data are not read
         self.unused = unused  # names of arrays that no input took
 
     def __len__(self) -> int:
@@ -64,7 +65,7 @@ class SampleSource:
     def __init__(
         self,
         source: Data,
-        role: Literal["calibration", "evaluation"],
+        role: Literal["calibration", "evaluation", "input"],
         preprocess: Preprocess | None,
         scratch: Path,
         limits: Limits,
@@ -103,11 +104,11 @@ class SampleSource:
             if len(set(counts.values())) > 1:
                 raise BadSamples(f"needs as many samples for each input, but has {counts}.")
             nonzero = [_check_values(port, column) for port, column in bound]
-            if not any(nonzero):
+            if not any(nonzero) and self._role != "input":
                 raise BadSamples("is all zero. Send real inputs, prepared as in training.")
             spare = {key: column for key, column in arrays.items() if key not in keys}
             labels = spare.pop("labels", None)
-            is_labelled = labels is not None and self._role == "evaluation"
+            is_labelled = labels is not None and self._role != "calibration"
             ids = _class_ids(labels, bound[0][1].shape[0]) if labels and is_labelled else None
             return Samples(bound, ids, [str(key) for key in spare])
 
