@@ -46,9 +46,13 @@ class Evaluator:
         self._ops = [op for op in graph.body.ops if not isinstance(op, ops.Const)]
         self._dead = last_reads([*map(reads, self._ops), graph.body.outputs])
 
+    def start(self, inputs: Sequence[Array], hook: Hook = snap_to_type) -> Known:
+        """What is known before the first op."""
+        fed = {v: hook(v, x) for v, x in zip(self._body.args, inputs, strict=True)}
+        return self._constants | fed
+
     def run(self, inputs: Sequence[Array], hook: Hook = snap_to_type) -> list[Array]:
-        known = dict(self._constants)
-        known.update((v, hook(v, x)) for v, x in zip(self._body.args, inputs, strict=True))
+        known = self.start(inputs, hook)
         for op, dead in zip(self._ops, self._dead, strict=False):
             self.step(op, known, hook)
             for value in dead:

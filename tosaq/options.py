@@ -108,6 +108,12 @@ class Options(_Strict):
         None, description="How to turn image files into samples. Never guessed."
     )
 
+    @model_validator(mode="after")
+    def _can_judge_its_goal(self) -> "Options":
+        if self.verify_samples == 0 and (self.min_sqnr_db, self.max_top1_drop) != (None, None):
+            raise ValueError("a goal is judged by verification, so verify_samples cannot be 0")
+        return self
+
 
 def parse_options(given: Options | Mapping[str, Any] | str | None) -> Options:
     """Options from a mapping or JSON text, or the refusal `invalid_options`."""

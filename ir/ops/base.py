@@ -56,6 +56,11 @@ class Const(Op):
     def attributes(self) -> dict[str, Any]:
         return {}
 
+    def store(self, data: Array) -> None:
+        """Replaces the data. The old array stays as it is, since clones may share it."""
+        self.data, self.summary = np.asarray(data), ""
+        self.data.flags.writeable = False
+
     def describe(self) -> str:
         self.summary = self.summary or describe_array(self.data)
         return self.summary

@@ -1,0 +1,54 @@
+"""What the quantization passes work with: the samples, the user's wishes and the machine."""
+
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass, field
+from typing import Literal, TypeVar
+
+from ir.graph import Op
+from ir.importers.request import Warn
+from quant.overrides import Overrides
+from quant.samples import Subset
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+@dataclass
+class Bench:
+    """Methods learn from `fit`. Where `held_out` has samples, they are judged on those."""
+
+    fit: Subset
+    held_out: Subset
+    dtype: str = "int8"
+    effort: Literal["fast", "balanced", "best"] = "balanced"
+    overrides: Overrides = field(default_factory=Overrides)
+    takes_int16: Callable[[Op], bool] = lambda op: True
+    threads: Callable[[], int] = lambda: 1
+    progress: Callable[[str, int, int], None] = lambda stage, done, total: None
+    warn: Warn = lambda code, detail, layer: None
+
+    def map(
+        self, stage: str, work: Callable[[Item], Result], items: Sequence[Item], parallel: bool
+    ) -> Iterator[Result]:
+        """Results in the items' order, so that sums do not depend on the number of threads."""
+        threads = self.threads() if parallel else 1
+        results = _in_order(work, items, threads) if threads > 1 else map(work, items)
+        for done, result in enumerate(results, start=1):
+            if stage:
+                self.progress(stage, done, len(items))
+            yield result
+
+
+def _in_order(
+    work: Callable[[Item], Result], items: Sequence[Item], threads: int
+) -> Iterator[Result]:
+    with ThreadPoolExecutor(threads) as pool:
+        running: deque[Future[Result]] = deque()
+        for item in items:
+            running.append(pool.submit(work, item))
+            if len(running) > 2 * threads:  # few results wait, so memory stays flat
+                yield running.popleft().result()
+        while running:
+            yield running.popleft().result()

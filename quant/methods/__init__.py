@@ -1,0 +1,1 @@
+"""The accuracy methods. Each is a pass of its own."""

@@ -1,0 +1,130 @@
+"""Error-feedback rounding: each weight's rounding error goes into weights whose inputs correlate."""
+
+import math
+from collections import Counter, defaultdict
+
+import numpy as np
+
+from ir import ops
+from ir.graph import Graph
+from ir.types import Array
+from quant.bench import Bench
+from quant.plan import Plan
+from quant.statistics import FloatModel
+from quant.weights import float_weights, set_constant, weight_scales, weight_type
+
+_MOST_TAPS = 4096  # the work grows with the cube of this
+_MOST_ROWS = 6000
+_MOST_VALUES = 1 << 27  # of all layers' rows together
+_DAMPING = 0.01
+_BLOCK = 64
+_FEW_TAPS = 32
+_SLACKS = np.linspace(1, 1.15, 16)
+
+
+def round_with_feedback(graph: Graph, bench: Bench) -> Counter[str]:
+    model = Plan.of(graph).float_model
+    layers = [
+        op
+        for op in graph.walk()
+        if isinstance(op, ops.Conv | ops.Dense)
+        and op.result.name in model.layers
+        and float_weights(op) is not None
+        and 1 < math.prod(op.weights.shape[1:]) <= _MOST_TAPS
+    ]
+    rows = _input_rows(model, [model.layers[op.result.name] for op in layers])
+    layers = [op for op in layers if rows[op.result.name]]
+
+    def solve(layer: ops.Weighted) -> tuple[Array, Array]:
+        weights = np.asarray(float_weights(layer))
+        per_tensor = bench.overrides.of("weights", [layer.layer]) == "per_tensor"
+        scales, inputs = weight_scales(layer, weights, bench), rows.pop(layer.result.name)
+        return _round(weights, scales, _hessian(np.concatenate(inputs, 1)), not per_tensor)
+
+    solved = list(bench.map("round-with-feedback", solve, layers, parallel=True))
+    for layer, (codes, scales) in zip(layers, solved, strict=True):
+        set_constant(graph, layer, 1, codes, weight_type(codes, scales))
+    return Counter(error_feedback=len(layers))
+
+
+def _input_rows(model: FloatModel, layers: list[ops.Weighted]) -> dict[str, list[Array]]:
+    """For each layer, parts of shape [group, row, tap]: what its weights were multiplied by."""
+    reading = defaultdict(list)
+    for layer in layers:
+        reading[layer.x.name].append(layer)
+    widths = {op: op.weights.type.size // op.result.shape[-1] * _groups(op) for op in layers}
+    samples = model.bench.fit.first(model.cost.samples_in(8, 8)).first(_MOST_ROWS)
+    most_rows = max(min(_MOST_ROWS, _MOST_VALUES // max(sum(widths.values()), 1)), 16)
+
+    def pick(layer: ops.Weighted, x: Array) -> Array:
+        taps = widths[layer] // _groups(layer)
+        wanted = -(-min(most_rows, 400 + 40 * taps) // len(samples))
+        view = (
+            layer.windows(x, layer.weights.shape[1:-1]) if isinstance(layer, ops.Conv) else x[None]
+        )
+        positions = view.shape[: x.ndim - isinstance(layer, ops.Conv)]
+        count = math.prod(positions)
+        places = np.random.default_rng(count).choice(count, min(wanted, count), replace=False)
+        picked = view[np.unravel_index(places, positions)]
+        grouped = picked.reshape(len(places), -1, _groups(layer), layer.weights.shape[-1])
+        return grouped.transpose(2, 0, 1, 3).reshape(_groups(layer), len(places), taps)
+
+    rows: dict[str, list[Array]] = {layer.result.name: [] for layer in layers}
+    held: Counter[ops.Weighted] = Counter()
+    found = model.observe(reading, lambda k, x: [(op, pick(op, x)) for op in reading[k]], samples)
+    for layer, part in (pair for _, pairs in found for pair in pairs):
+        if held[layer] < most_rows:
+            rows[layer.result.name].append(part)
+            held[layer] += part.shape[1]
+    return rows
+
+
+def _groups(layer: ops.Weighted) -> int:
+    return layer.groups if isinstance(layer, ops.Conv) else 1
+
+
+def _hessian(rows: Array) -> Array:
+    """Centred, as bias correction takes care of means, and shrunk where rows are few."""
+    rows = np.nan_to_num(rows - rows.mean(1, keepdims=True), posinf=0, neginf=0)
+    rows /= np.abs(rows).max((1, 2), keepdims=True).clip(1e-30)
+    hessian: Array = (rows.transpose(0, 2, 1) @ rows).astype(np.float64)
+    diagonal = np.einsum("gii->gi", hessian)
+    _, count, taps = rows.shape
+    diagonal += diagonal * 0.05 * taps / count + _DAMPING * diagonal.mean(1, keepdims=True) + 1e-12
+    return hessian
+
+
+def _round(weights: Array, scales: Array, hessian: Array, vary_scales: bool) -> tuple[Array, Array]:
+    """A filter with few taps also tries slightly wider scales: one of them fits by luck."""
+    groups, taps, _ = hessian.shape
+    slacks = _SLACKS if vary_scales and taps <= _FEW_TAPS else _SLACKS[:1]
+    tried = scales[:, None] * slacks
+    exact = (weights.reshape(-1, 1, taps) / tried[..., None]).reshape(groups, -1, taps)
+    codes, loss = _nearest_plane(exact.astype(np.float32), hessian)
+    best = (loss.reshape(tried.shape) * slacks**2).argmin(1)
+    filters = np.arange(len(weights))
+    chosen = codes.reshape(len(weights), -1, taps)[filters, best]
+    return chosen.reshape(weights.shape).astype(np.int8), tried[filters, best]
+
+
+def _nearest_plane(exact: Array, hessian: Array) -> tuple[Array, Array]:
+    """Codes [group, filter, tap] with a small (codes - exact) H (codes - exact), and that loss.
+
+    With H = L Lᵀ, the last tap's term depends on it alone, the one before on those two, and so on.
+    The taps with the largest inputs are put last, and rounded first.
+    """
+    order = np.argsort(np.einsum("gii->i", hessian), kind="stable")
+    lower = np.linalg.cholesky(hessian[:, order[:, None], order])
+    pivots = np.einsum("gii->gi", lower).copy()
+    feed = (lower / pivots[:, None, :]).astype(np.float32)
+    exact = exact[..., order].transpose(0, 2, 1).copy()
+    aims, codes, errors = exact.copy(), np.empty_like(exact), np.empty_like(exact)
+    for end in range(len(order), 0, -_BLOCK):
+        start = max(end - _BLOCK, 0)
+        for tap in range(end - 1, start - 1, -1):
+            aims[:, tap] += (feed[:, None, tap + 1 : end, tap] @ errors[:, tap + 1 : end])[:, 0]
+            codes[:, tap] = np.rint(aims[:, tap]).clip(-127, 127)
+            errors[:, tap] = exact[:, tap] - codes[:, tap]
+        aims[:, :start] += feed[:, start:end, :start].transpose(0, 2, 1) @ errors[:, start:end]
+    loss = (((aims - codes) * pivots[..., None]) ** 2).sum(1)
+    return codes.transpose(0, 2, 1)[..., np.argsort(order)], loss

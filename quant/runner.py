@@ -1,0 +1,112 @@
+"""Runs a graph quickly: long runs of ops on XNNPACK, and the rest on the NumPy evaluator."""
+
+from collections.abc import Collection, Sequence
+from functools import cached_property, partial
+from typing import Any, Protocol
+
+from ai_edge_litert.interpreter import Interpreter
+
+from ir import ops
+from ir.evaluator import Evaluator, Hook, Known, last_reads, reads, snap_to_type
+from ir.graph import Graph, Op, Value
+from ir.native import quiet_native_code
+from ir.types import Array
+from quant import xnnpack
+
+_WORTH_A_KERNEL = 50_000  # multiply-adds; below that, NumPy is done before LiteRT has started
+
+
+class Step(Protocol):
+    def __call__(self, known: Known, hook: Hook) -> None: ...
+
+
+class Kernel:
+    """Consecutive ops on XNNPACK. Each thread that runs it gets an interpreter of its own."""
+
+    def __init__(self, run: Sequence[Op], watched: Collection[Value] = ()) -> None:
+        inside = set(run)
+        self.inputs = list(
+            dict.fromkeys(
+                value
+                for op in run
+                for value in op.operands
+                if value.op not in inside and not isinstance(value.op, ops.Const)
+            )
+        )
+        results = [op.result for op in run]
+        self._kept = {value for value in results if not inside.issuperset(value.uses)}
+        self._outputs = [value for value in results if value in self._kept or value in watched]
+        self._run = run
+        self._idle: list[tuple[Any, list[Any]]] = []
+
+    @cached_property
+    def _model(self) -> bytes:
+        return xnnpack.write(self._run, self.inputs, self._outputs)
+
+    def _start(self) -> tuple[Any, list[Any]]:
+        with quiet_native_code():
+            lite = Interpreter(model_content=self._model, num_threads=1)
+            lite.allocate_tensors()
+        return lite, [lite.tensor(output["index"]) for output in lite.get_output_details()]
+
+    def __call__(self, known: Known, hook: Hook) -> None:
+        try:
+            lite, views = self._idle.pop()
+        except IndexError:
+            lite, views = self._start()
+        for index, value in enumerate(self.inputs):
+            lite.set_tensor(index, known[value])
+        lite.invoke()
+        for value, view in zip(self._outputs, views, strict=True):
+            self._hand_over(value, view(), known, hook)
+        self._idle.append((lite, views))
+
+    def _hand_over(self, value: Value, view: Array, known: Known, hook: Hook) -> None:
+        result = hook(value, view)
+        if value in self._kept:
+            known[value] = view.copy() if result is view else result
+
+
+def make_step(run: Sequence[Op], evaluator: Evaluator, watched: Collection[Value] = ()) -> Step:
+    return Kernel(run, watched) if _suits_xnnpack(run) else partial(evaluator.step, run[0])
+
+
+def _suits_xnnpack(run: Sequence[Op]) -> bool:
+    if len(run) == 1 and not isinstance(run[0], ops.Conv | ops.Pool | ops.Resize | ops.Prelu):
+        return False
+    return xnnpack.takes(run[0]) and sum(map(ops.multiply_adds, run)) >= _WORTH_A_KERNEL
+
+
+class Runner:
+    """Like `Evaluator`, but a hook is sure to see only `watched` and quantized values.
+
+    What a hook sees may be a view that the next run overwrites.
+    """
+
+    def __init__(self, graph: Graph, watched: Collection[Value] = (), fuse: bool = True) -> None:
+        self.graph, self.evaluator = graph, Evaluator(graph)
+        self.runs = _group([op for op in graph.body.ops if not isinstance(op, ops.Const)], fuse)
+        self.steps = [make_step(run, self.evaluator, watched) for run in self.runs]
+        self.reads = [[value for op in run for value in reads(op)] for run in self.runs]
+        self.dead = last_reads([*self.reads, graph.body.outputs])
+
+    def run(self, inputs: Sequence[Array], hook: Hook = snap_to_type) -> list[Array]:
+        known = self.evaluator.start(inputs, hook)
+        for step, dead in zip(self.steps, self.dead, strict=False):
+            step(known, hook)
+            for value in dead:
+                known.pop(value, None)
+        return [known[value] for value in self.graph.body.outputs]
+
+
+def _group(all_ops: list[Op], fuse: bool) -> list[list[Op]]:
+    runs: list[list[Op]] = []
+    is_open = False
+    for op in all_ops:
+        taken = fuse and xnnpack.takes(op)
+        if taken and is_open:
+            runs[-1].append(op)
+        else:
+            runs.append([op])
+        is_open = taken and not op.result.type.quant  # rounding happens between kernels
+    return [part for run in runs for part in ([run] if _suits_xnnpack(run) else [[o] for o in run])]

@@ -1,0 +1,80 @@
+"""How closely outputs follow their reference, and how far a few samples can vouch for that."""
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from ir.types import Array
+
+MOST_DB = 120.0
+_CONFIDENCE = 1.645  # one-sided, 95%
+_LEAST_SPREAD_DB = 3.0  # between samples; a handful that happen to agree prove little
+
+
+def decibels(signal: Array, noise: Array) -> Array:
+    signal = np.maximum(signal, 1e-30)
+    return np.asarray(10 * np.log10(signal / np.maximum(noise, signal * 10 ** (-MOST_DB / 10))))
+
+
+def energy(x: Array) -> float:
+    flat = np.nan_to_num(x.reshape(-1).astype(np.float64), posinf=1e30, neginf=-1e30, copy=False)
+    return float(flat @ flat)
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """Of one sample: for each output its energy and its error's, and both top classes."""
+
+    signal: list[float]
+    noise: list[float]
+    classes: tuple[int, int]
+
+    @classmethod
+    def of(cls, truth: Sequence[Array], found: Sequence[Array]) -> "Comparison":
+        pairs = [
+            (a.astype(np.float64), b.reshape(a.shape)) for a, b in zip(truth, found, strict=True)
+        ]
+        classes = int(truth[0].argmax()), int(found[0].argmax())
+        return cls([energy(a) for a, _ in pairs], [energy(a - b) for a, b in pairs], classes)
+
+
+class Scores:
+    def __init__(self, samples: Iterable[Comparison], labels: Array | None = None) -> None:
+        rows = list(samples)
+        self.count = len(rows)
+        self.signal = np.array([row.signal for row in rows])
+        self.noise = np.array([row.noise for row in rows])
+        classes = np.array([row.classes for row in rows])
+        self.right = None if labels is None else classes == labels[:, None]
+
+    @property
+    def sqnr_db(self) -> Array:
+        """For each output."""
+        return decibels(self.signal.sum(0), self.noise.sum(0))
+
+    @property
+    def mean_db(self) -> float:
+        return float(self.sqnr_db.mean())
+
+    @property
+    def assured_db(self) -> float:
+        """The mean, less a margin from its jackknife error."""
+        without = decibels(self.signal.sum(0) - self.signal, self.noise.sum(0) - self.noise).mean(1)
+        error = max(without.std() * math.sqrt(self.count - 1), _LEAST_SPREAD_DB / self.count**0.5)
+        return float(self.mean_db - _CONFIDENCE * error)
+
+    @property
+    def top1(self) -> tuple[float, float]:
+        """In percent: the reference's, and ours."""
+        assert self.right is not None
+        before, after = 100 * self.right.mean(0)
+        return float(before), float(after)
+
+    @property
+    def assured_drop(self) -> float:
+        """The fall in top-1, plus a margin from the samples on which the two disagree."""
+        assert self.right is not None
+        disputed = max(int((self.right[:, 0] != self.right[:, 1]).sum()), 1)
+        return self.top1[0] - self.top1[1] + 100 * _CONFIDENCE * math.sqrt(disputed) / self.count

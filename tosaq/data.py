@@ -1,0 +1,76 @@
+"""Divides the user's samples between learning, choosing and judging."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from ir.errors import TosaqError
+from ir.graph import Graph
+from ir.types import Array
+from quant.samples import Sample, Subset, initial_states, streamed_states
+from tosaq.options import Options
+from tosaq.uploads.samples import Samples
+
+_LEAST_TO_SPLIT = 6
+_MOST_HELD_OUT = 200
+_RANDOM_SAMPLES = 8
+
+
+@dataclass(frozen=True)
+class Splits:
+    """`search` guides a goal, and `judged` goes to verification; `labels` are for those two."""
+
+    fit: Subset
+    held_out: Subset
+    search: Subset
+    judged: Subset
+    judged_kind: Literal["evaluation", "held_out", "calibration", "random"]
+    labels: Array | None
+
+
+def split_samples(
+    graph: Graph, calibration: Samples | None, evaluation: Samples | None, options: Options
+) -> Splits:
+    labels = evaluation.labels if evaluation else None
+    by_top1 = options.max_top1_drop is not None
+    if by_top1 and (labels is None or len(labels) < 2):
+        detail = "max_top1_drop needs evaluation data with an array 'labels' of class ids."
+        raise TosaqError("invalid_options", detail)
+    fit, held_out, reserved = Subset(), Subset(), Subset()
+    if calibration:
+        fit = Subset.shuffled(calibration, streamed_states(graph, calibration))
+    has_goal = options.min_sqnr_db is not None or by_top1
+    chooses = options.scheme != "float32" and (has_goal or options.effort == "best")
+    if chooses and len(fit) >= _LEAST_TO_SPLIT:
+        share = min(max(len(fit) // 5, 2), _MOST_HELD_OUT)
+        held_out, fit = fit.split(share)
+        reserved, fit = fit.split(share if has_goal and not evaluation else 0)
+
+    if evaluation:
+        judged = Subset.shuffled(evaluation, streamed_states(graph, evaluation))
+        search, judged = judged.split(len(judged) // 2) if by_top1 else (held_out or fit, judged)
+        return Splits(fit, held_out, search, judged, "evaluation", labels)
+    if unseen := reserved or held_out:
+        return Splits(fit, held_out, held_out, unseen, "held_out", None)
+    if fit:
+        return Splits(fit, held_out, fit, fit, "calibration", None)
+    return Splits(fit, held_out, fit, random_samples(graph), "random", None)
+
+
+def random_samples(graph: Graph) -> Subset:
+    """For comparing two models, and never for calibration. Integers are 0 or 1: ids are valid."""
+    states = initial_states(graph)
+    types = [value.type for index, value in enumerate(graph.body.args) if index not in states]
+
+    class Seeded(list[Sample]):
+        def __getitem__(self, row: int) -> Sample:  # type: ignore[override]
+            rng = np.random.default_rng(row)
+            bounds = [t.real_range if t.quant else (-1, 1) if t.is_real else (0, 2) for t in types]
+            reals = [rng.uniform(*each, t.shape) for each, t in zip(bounds, types, strict=True)]
+            return [
+                t.decode(t.encode(x if t.is_real else np.floor(x)))
+                for t, x in zip(types, reals, strict=True)
+            ]
+
+    return Subset(Seeded(), tuple(range(_RANDOM_SAMPLES)), [states] * _RANDOM_SAMPLES)

@@ -1,0 +1,153 @@
+"""Runs one job from the upload to the artifacts."""
+
+import hashlib
+import json
+import os
+import tempfile
+from collections.abc import Callable, Mapping
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from threadpoolctl import threadpool_limits
+
+from ir.graph import Graph
+from ir.limits import Limits
+from ir.passes import PassManager
+from lowering.flatbuffer import write_flatbuffer
+from lowering.mlir import write_mlir
+from lowering.vela import estimate
+from quant.layers import describe_layers, int16_share
+from quant.statistics import Cost
+from tosaq import pipeline, report
+from tosaq.checks import compare_graphs
+from tosaq.events import Event
+from tosaq.job import Job
+from tosaq.options import Options, parse_options
+from tosaq.reference import Artifact
+from tosaq.result import Result
+from tosaq.uploads.models import locate_model
+from tosaq.uploads.samples import Data, SampleSource
+from tosaq.verification import verify
+
+
+def quantize(
+    model: str | os.PathLike[str] | bytes,
+    calibration: Data | None = None,
+    options: Options | Mapping[str, Any] | None = None,
+    on_event: Callable[[Event], None] | None = None,
+    *,
+    evaluation: Data | None = None,
+    limits: Limits | None = None,
+    threads: int | Callable[[], int] | None = None,
+    scratch: str | os.PathLike[str] | None = None,
+) -> Result:
+    """Converts a .tflite or a SavedModel (a folder or an archive) to TOSA 1.0.
+
+    `threads` bounds the cores used, and changes no result. `scratch` is where temporary files go.
+    Raises TosaqError for whatever is refused.
+    """
+    chosen, bounds = parse_options(options), limits or Limits()
+    pipeline.registry().check_states(chosen.passes)
+    count = threads if isinstance(threads, int) else _cores()
+    # BLAS gives other bits on other thread counts, so it gets one, and samples run side by side.
+    with tempfile.TemporaryDirectory(dir=scratch) as folder, threadpool_limits(1, "blas"):
+        source = partial(
+            SampleSource, preprocess=chosen.preprocess, scratch=Path(folder), limits=bounds
+        )
+        job = Job(
+            model=locate_model(model, Path(folder), bounds),
+            options=chosen,
+            calibration=None if calibration is None else source(calibration, "calibration"),
+            evaluation=None if evaluation is None else source(evaluation, "evaluation"),
+            limits=bounds,
+            threads=threads if callable(threads) else lambda: count,
+            emit=on_event or (lambda event: None),
+        )
+        return _Run(job).finish()
+
+
+def _cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+class _Run:
+    def __init__(self, job: Job) -> None:
+        self.job = job
+        name = pipeline.FROM_TENSORFLOW if job.is_saved_model else pipeline.FROM_TFLITE
+        self.pending = pipeline.registry().pipelines[name]
+        compare = partial(compare_graphs, job) if job.options.check_passes else None
+        self.manager = PassManager(job.graph, job, job.options.passes, job.warn, compare)
+        self.records: list[dict[str, Any]] = []
+        self.artifacts: dict[str, bytes] = {}
+
+    def run_until(self, priority: float) -> Graph:
+        while self.pending and self.pending[0].priority <= priority:
+            if record := self.manager.run(self.pending.pop(0)):
+                data = {k: v for k, v in vars(record).items() if k != "text" and v is not None}
+                self.records.append({key: data[key] for key in ("name", "state", "seconds")})
+                self.job.emit(Event("pass", data, record.text.encode()))
+        return self.job.graph
+
+    def publish(self, name: str, content: bytes) -> None:
+        self.artifacts[name] = content
+        data = {"name": name, "size": len(content), "sha256": hashlib.sha256(content).hexdigest()}
+        self.job.emit(Event("artifact", data, content))
+
+    def finish(self) -> Result:
+        job = self.job
+        job.imported = self.run_until(pipeline.IMPORTED).clone()
+        quantized = self.run_until(pipeline.QUANTIZED).clone()
+        _warn_about_idle_options(job)
+        ports = report.interface(quantized)
+        cost = quantized.notes["plan"].model.cost if job.is_calibrated else Cost.of(quantized, {})
+
+        tosa = self.run_until(pipeline.IN_TOSA)
+        self.publish("model.tosa", flatbuffer := write_flatbuffer(tosa))
+        self.publish("model.tosa.mlir", write_mlir(tosa))
+        self.publish("model.scf.mlir", write_mlir(self.run_until(float("inf"))))
+
+        verification, scores = verify(job, Artifact(flatbuffer, ports), cost)
+        files = job.model.rglob("*") if job.is_saved_model else [job.model]
+        summary = {
+            "format_version": report.FORMAT_VERSION,
+            "tools": report.tool_versions(),
+            "options": job.options.model_dump(mode="json"),
+            "model": {
+                "source_bytes": sum(file.stat().st_size for file in files if file.is_file()),
+                "tosa_bytes": len(flatbuffer),
+                "int16_share": int16_share(quantized),
+            },
+            **ports,
+            "verification": verification,
+            "goal": report.goal_verdict(job, quantized, scores),
+            "vela": None
+            if job.options.target == "tosa"
+            else estimate(flatbuffer, job.options.target),
+            "layers": describe_layers(quantized),
+            "warnings": job.warnings,
+            "passes": self.records,
+        }
+        self.publish("report.json", json.dumps(summary, allow_nan=False).encode())
+        return Result(self.artifacts, summary)
+
+
+def _warn_about_idle_options(job: Job) -> None:
+    options, given = job.options, job.options.model_dump(exclude_defaults=True)
+    idle = []
+    if not job.is_calibrated:
+        why = "has ranges of its own" if job.is_integer else "is only lowered under float32"
+        idle += [(name, f"the model {why}") for name in ("effort", "rules") if name in given]
+    if (
+        job.source_dtype
+        and options.scheme != {"int8": "int8", "int16": "int16x8"}[job.source_dtype]
+    ):
+        idle += [("scheme", "an already quantized model keeps its codes")] * ("scheme" in given)
+    if not job.is_saved_model:
+        idle += [("tags", "a .tflite has none")] * ("tags" in given)
+    if options.stateful and not job.graph.states:
+        idle.append(("stateful", "the model has no fused recurrent layer"))
+    if options.preprocess and not (job.calibration or job.evaluation):
+        idle.append(("preprocess", "no images were sent"))
+    for name, reason in idle:
+        job.warn("option_ignored", f"The option {name} has no effect, as {reason}.")

@@ -1,0 +1,99 @@
+"""Compares model.tosa, on Arm's reference model, with the model that the user sent."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from ir.errors import TosaqError
+from ir.evaluator import Evaluator
+from ir.graph import Graph
+from ir.importers.tflite.litert import LiteRtModel
+from ir.types import Array
+from quant.samples import Sample, initial_states, with_states
+from quant.scores import Comparison, Scores
+from quant.statistics import Cost
+from tosaq.job import Job
+from tosaq.reference import Artifact
+
+_AUTO_SECONDS, _GOAL_SECONDS, _MOST_AUTO_SAMPLES = 0.8, 45, 1000
+_SLOWER_CALLS, _SLOWER_ARITHMETIC = 25, 25  # the reference model, against our own simulation
+_LOW_DB, _LOW_FLOAT_DB = 10, 15
+
+
+def verify(job: Job, artifact: Artifact, cost: Cost) -> tuple[dict[str, Any], Scores | None]:
+    """The report's `verification`, and the scores behind it."""
+    splits, graph = job.samples, job.imported
+    samples = splits.judged.first(_sample_count(job, cost))
+    section: dict[str, Any] = {
+        "reference": "imported_graph" if job.is_saved_model else "litert",
+        "data": splits.judged_kind,
+        "samples": len(samples),
+        "sqnr_db": {},
+        "top1": None,
+    }
+    if not samples:
+        return section, None
+    inputs = [k for k in graph.input_names if k not in {state.input for state in graph.states}]
+    outputs = [k for k in graph.output_names if k not in {state.output for state in graph.states}]
+    truth = _imported_graph(graph, outputs, job.limits.loop_steps)
+    if not job.is_saved_model:
+        try:
+            truth = _tried(
+                LiteRtModel(job.model, job.request, graph).run, samples.source[samples.rows[0]]
+            )
+        except TosaqError as error:
+            section["reference"] = "imported_graph"
+            job.warn(
+                "litert_unavailable", f"{error} The result is compared with the imported graph."
+            )
+
+    def compare(done: int, row: int) -> Comparison:
+        job.progress("verify", done, len(samples))
+        sample = samples.source[row]
+        expected = truth(sample)
+        (found,) = artifact.run([dict(zip(inputs, sample, strict=True))])
+        return Comparison.of(expected, [found[name] for name in outputs])
+
+    labels = None if splits.labels is None else splits.labels[list(samples.rows)]
+    scores = Scores((compare(*each) for each in enumerate(samples.rows)), labels)
+    section["sqnr_db"] = dict(zip(outputs, scores.sqnr_db.round(2).tolist(), strict=True))
+    if labels is not None:
+        section["top1"] = dict(
+            zip(("float", "quantized"), (round(x, 2) for x in scores.top1), strict=True)
+        )
+    _warn_if_low(job, section["sqnr_db"])
+    return section, scores
+
+
+def _sample_count(job: Job, cost: Cost) -> int:
+    """By a model of the cost and not by the clock, so that reports repeat."""
+    seconds = _SLOWER_CALLS * cost.calls + _SLOWER_ARITHMETIC * cost.arithmetic + 1e-3
+    asked = job.options.verify_samples
+    if asked != "auto":
+        return asked
+    return min(
+        max(round((_GOAL_SECONDS if job.goal else _AUTO_SECONDS) / seconds), 1), _MOST_AUTO_SAMPLES
+    )
+
+
+Truth = Callable[[Sample], Sequence[Array]]
+
+
+def _tried(truth: Truth, sample: Sample) -> Truth:
+    truth(sample)
+    return truth
+
+
+def _imported_graph(graph: Graph, outputs: list[str], loop_steps: int) -> Truth:
+    def run(sample: Sample) -> list[Array]:
+        found = Evaluator(graph, loop_steps).run(with_states(sample, initial_states(graph)))
+        return [found[graph.output_names.index(name)] for name in outputs]
+
+    return run
+
+
+def _warn_if_low(job: Job, sqnr_db: dict[str, float]) -> None:
+    way_out = "Try the effort best or a goal in min_sqnr_db, and see the report's layers."
+    for name, found in sqnr_db.items():
+        if found < (_LOW_DB if job.is_integer else _LOW_FLOAT_DB):
+            detail = f"The output {name!r} is only {found:.1f} dB from the source model's. "
+            job.warn("low_accuracy", detail + way_out * job.is_calibrated, name)
