@@ -1,0 +1,113 @@
+// Builds elements. Strings only ever become text nodes, so users' names stay text.
+
+function build(create, selector, children) {
+  const [tag, ...classes] = selector.split(".");
+  const element = create(tag || "div");
+  if (classes.length) element.classList.add(...classes);
+  const attributes = children[0]?.constructor === Object ? children.shift() : {};
+  for (const [name, value] of Object.entries(attributes)) {
+    if (name.startsWith("on")) element.addEventListener(name.slice(2), value);
+    else if (name.startsWith("--")) element.style.setProperty(name, value);
+    else if (name.startsWith("aria-")) element.setAttribute(name, value);
+    else if (value != null && value !== false) element.setAttribute(name, value === true ? "" : value);
+  }
+  return fill(element, children);
+}
+
+/** h("a.button", {href}, "text", child, [more]). Attributes may be listeners or CSS variables. */
+export const h = (selector, ...children) =>
+  build((tag) => document.createElement(tag), selector, children);
+
+export const svg = (selector, ...children) =>
+  build((tag) => document.createElementNS("http://www.w3.org/2000/svg", tag), selector, children);
+
+/** Replaces an element's children, leaving out the empty ones. */
+export function fill(element, ...children) {
+  element.replaceChildren(...children.flat(Infinity).filter(Boolean));
+  return element;
+}
+
+export const section = (title, note, ...content) =>
+  h("section", h("header.heading", h("h2", title), note && h("p.muted", note)), content);
+
+let toastTimer;
+
+export function toast(message) {
+  const element = fill(document.getElementById("toast"), h("span", message));
+  clearTimeout(toastTimer);
+  toastTimer = setTimeout(() => fill(element), 2000 + 40 * message.length);
+}
+
+/** A button that ignores clicks while its action runs, and tells of a failure. */
+export function actionButton(selector, label, action) {
+  const button = h(`button.button${selector}`, { type: "button" }, label);
+  button.addEventListener("click", async () => {
+    if (button.ariaBusy === "true") return;
+    button.ariaBusy = "true";
+    try {
+      await action();
+    } catch (error) {
+      toast(error.message);
+    }
+    button.ariaBusy = "false";
+  });
+  return button;
+}
+
+export async function copy(text) {
+  // Browsers offer no clipboard to a page that came over plain HTTP from another machine.
+  if (!navigator.clipboard) return void prompt("Copy this:", text);
+  await navigator.clipboard.writeText(text);
+  toast("Copied");
+}
+
+let groups = 0;
+
+/** Radio buttons in one strip. */
+export function segmented(label, choices, chosen, onChoose = () => {}) {
+  const name = `group-${groups++}`;
+  const radio = (value) =>
+    h("input", { type: "radio", name, value, checked: value === chosen, onchange: () => onChoose(value) });
+  const labels = choices.map((value) => h("label", radio(value), h("span", value)));
+  return h(".segmented", { role: "radiogroup", "aria-label": label }, labels);
+}
+
+/** Makes a list of buttons one tab stop, in which the arrow keys choose. */
+export function arrowKeys(list) {
+  list.addEventListener("keydown", (event) => {
+    const buttons = [...list.querySelectorAll("button")];
+    const at = buttons.indexOf(event.target);
+    const to = { ArrowDown: at + 1, ArrowUp: at - 1, Home: 0, End: buttons.length - 1 }[event.key];
+    if (!buttons[to]) return;
+    event.preventDefault();
+    buttons[to].focus();
+    buttons[to].click();
+  });
+  return list;
+}
+
+/** Marks one button of such a list as chosen, and brings it into the list's view. */
+export function markChosen(list, chosen) {
+  const buttons = [...list.querySelectorAll("button")];
+  for (const button of buttons) {
+    button.ariaCurrent = String(button === chosen);
+    button.tabIndex = button === (chosen ?? buttons[0]) ? 0 : -1;
+  }
+  if (!chosen) return;
+  const [inner, outer] = [chosen.getBoundingClientRect(), list.getBoundingClientRect()];
+  list.scrollTop += Math.min(0, inner.top - outer.top) || Math.max(0, inner.bottom - outer.bottom);
+}
+
+/** Shows a modal form. Resolves to the value of the button that closed it, or to "". */
+export function ask(title, ...content) {
+  const form = h("form", { method: "dialog" }, h("h2", title), content);
+  const dialog = h("dialog.card", { "aria-label": title }, form);
+  document.body.append(dialog);
+  dialog.showModal();
+  return new Promise((resolve) =>
+    dialog.addEventListener("close", () => {
+      dialog.remove();
+      resolve(dialog.returnValue);
+    }),
+  );
+}

@@ -1,0 +1,43 @@
+// Numbers as people read them.
+
+const digits = (count) => new Intl.NumberFormat("en", { maximumSignificantDigits: count }).format;
+
+export const count = new Intl.NumberFormat("en", { maximumFractionDigits: 0 }).format;
+
+export const plural = (n, noun) => `${count(n)} ${noun}${n === 1 ? "" : "s"}`;
+
+export const signed = (value) => `${value < 0 ? "−" : "+"}${Math.abs(value).toFixed(1)}`;
+
+export const shape = (sizes) => sizes.join(" × ") || "scalar";
+
+export function real(value) {
+  const size = Math.abs(value);
+  const text = size && (size < 1e-4 || size >= 1e6) ? value.toExponential(2) : digits(4)(value);
+  return text.replace(/^-/, "−");
+}
+
+export function percent(share) {
+  if (share > 0 && share < 0.0001) return "< 0.01%";
+  return `${digits(share < 0.995 ? 2 : 3)(share * 100)}%`;
+}
+
+export function bytes(size) {
+  const step = Math.min(3, Math.floor(Math.log10(size || 1) / 3));
+  return `${digits(3)(size / 1000 ** step)} ${["B", "kB", "MB", "GB"][step]}`;
+}
+
+export function seconds(time) {
+  if (time < 0.001) return "< 1 ms";
+  if (time < 1) return `${Math.round(time * 1000)} ms`;
+  return time < 60 ? `${time.toFixed(1)} s` : `${Math.floor(time / 60)} min ${Math.floor(time % 60)} s`;
+}
+
+export function moment(text) {
+  const date = new Date(text);
+  const isToday = date.toDateString() === new Date().toDateString();
+  return date.toLocaleString([], { timeStyle: "short", dateStyle: isToday ? undefined : "medium" });
+}
+
+/** The seconds that a job has run for, so far or in all. */
+export const runTime = (job) =>
+  Math.max(0, (job.finished_at ? Date.parse(job.finished_at) : Date.now()) - Date.parse(job.started_at)) / 1000;

@@ -1,0 +1,40 @@
+// Colours one line of IR, and marks what differs from its twin and what a search found.
+
+import { h } from "./dom.js";
+
+const TOKENS = new RegExp(
+  [
+    /(?<layer>(?<= )at "(?:[^"\\]|\\.)*"$)/,
+    /(?<string>"(?:[^"\\]|\\.)*")/,
+    /(?<value>%[^\s,:()]+)/,
+    /(?<op>(?<=^\s*(?:%[^\s,]+(?:, )?)+ = )[\w.]+|^\s*(?:[a-z]\w*))/,
+    /(?<number>(?<![\w.])-?\d[\d.]*(?:e[-+]?\d+)?(?!\w))/,
+    /\w+|\s+|./,
+  ]
+    .map((pattern) => pattern.source)
+    .join("|"),
+  "gs",
+);
+
+export function highlight({ text, twin }, search) {
+  const known = twin && new Set(twin.text.match(TOKENS));
+  const found = search ? [...text.matchAll(search)].map((hit) => [hit.index, hit.index + hit[0].length]) : [];
+  const tokens = [...text.matchAll(TOKENS)].map((token) => {
+    const kind = Object.keys(token.groups).find((name) => token.groups[name]);
+    const classes = [kind && `t-${kind}`, known && !known.has(token[0]) && "differs"].filter(Boolean);
+    const content = marked(token[0], token.index, found);
+    return classes.length ? h(`span.${classes.join(".")}`, content) : content;
+  });
+  return h("code", tokens);
+}
+
+function marked(token, offset, found) {
+  const pieces = [];
+  let done = 0;
+  for (const [start, end] of found) {
+    if (end <= offset || start >= offset + token.length) continue;
+    const from = Math.max(0, start - offset);
+    pieces.push(token.slice(done, from), h("mark", token.slice(from, (done = end - offset))));
+  }
+  return [...pieces, token.slice(done)];
+}

@@ -1,0 +1,56 @@
+// Routes: #/ (a new job), #/jobs (the list), #/jobs/ID?pass=&layer=&from= and #/jobs/ID/rerun.
+
+import { forgetKey, storedKey } from "./api.js";
+import { fill, h } from "./dom.js";
+import { showJobList } from "./job-list.js";
+import { showJob } from "./job.js";
+import { showNewJob, showRerun } from "./new-job.js";
+
+const main = document.querySelector("main");
+const root = document.documentElement;
+const refreshList = showJobList(document.getElementById("jobs"));
+let visit = null;
+
+async function route() {
+  const isFirst = !visit;
+  visit?.abort();
+  const { signal } = (visit = new AbortController());
+  const [path, query] = location.hash.split("?");
+  const [, list, id, rerun] = path.match(/^#\/(jobs)(?:\/(\w+)(\/rerun)?)?$/) ?? [];
+  const view = h(".view");
+  fill(main, view);
+  document.title = "tosaq";
+  document.body.classList.toggle("listing", Boolean(list && !id));
+  scrollTo(0, 0);
+  if (!isFirst) main.focus({ preventScroll: true });
+  refreshList();
+  try {
+    if (rerun) await showRerun(view, id);
+    else if (id) await showJob(view, id, new URLSearchParams(query), signal, refreshList);
+    else await showNewJob(view);
+  } catch (error) {
+    const title = error.status === 404 ? "No such job" : "That did not load";
+    const again = h("a.button", { href: "#/" }, "Start a new job");
+    fill(view, h(".empty", { role: "alert" }, h("h1", title), h("p.muted", error.message), again));
+  }
+}
+
+function switchTheme() {
+  const system = matchMedia("(prefers-color-scheme: dark)").matches ? "dark" : "light";
+  const theme = (root.dataset.theme || system) === "dark" ? "light" : "dark";
+  root.dataset.theme = theme === system ? "" : theme;
+  localStorage.setItem("tosaq-theme", root.dataset.theme);
+}
+
+root.dataset.theme = localStorage.getItem("tosaq-theme") ?? "";
+document.getElementById("theme").onclick = switchTheme;
+document.getElementById("skip").onclick = () => main.focus();
+document.getElementById("forget-key").hidden = !storedKey();
+document.getElementById("forget-key").onclick = () => {
+  forgetKey();
+  location.reload();
+};
+// A file that misses its drop zone would replace the page.
+for (const name of ["dragover", "drop"]) addEventListener(name, (event) => event.preventDefault());
+addEventListener("hashchange", route);
+route();
