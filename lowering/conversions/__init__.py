@@ -1,0 +1,1 @@
+"""How each family of ops becomes TOSA, on floats, on plain integers and on codes."""

@@ -1,0 +1,94 @@
+"""Reductions, and the index of an extreme."""
+
+import math
+
+import numpy as np
+
+from ir import ops
+from ir.graph import Value
+from ir.types import TensorType
+from lowering.builder import Operands, TosaBuilder
+from lowering.conversions.movement import around
+from lowering.fixed_point import INT32, cast, centered, reach, requantize, rescale, wide_sum
+
+_LARGEST_ETHOS_KERNEL = 64
+
+
+def by_axis(b: TosaBuilder, op: ops.Reduction, xs: Operands, out: TensorType) -> Value:
+    """A reduction that TOSA has, though for one axis at a time."""
+    (x,) = xs
+    sums_integers = isinstance(op, ops.ReduceSum) and not out.is_real
+    if sums_integers:
+        x = cast(b, x, INT32)
+    for axis in sorted(op.axes, reverse=True):
+        if x.shape[axis] > 1:
+            shape = (*x.shape[:axis], 1, *x.shape[axis + 1 :])
+            x = b.tosa(op.mnemonic, [x], x.type.with_shape(shape), axis=axis)
+    return cast(b, x, out) if sums_integers else requantize(b, x, out)
+
+
+def product(b: TosaBuilder, op: ops.ReduceProduct, xs: Operands, out: TensorType) -> Value:
+    return by_axis(b, op, xs, out) if out.is_real else op.expand(b, *xs)
+
+
+def float_mean(b: TosaBuilder, op: ops.ReduceMean, xs: Operands, out: TensorType) -> Value:
+    return b.mul(b.reduce(ops.ReduceSum, xs[0], op.axes), out.size / xs[0].type.size)
+
+
+def sum_of_steps(b: TosaBuilder, x: Value, axes: tuple[int, ...]) -> tuple[Value, int, int]:
+    """(the int32 sum of the steps from the zero point, over 2**k; k; its bound)."""
+    count = math.prod(x.shape[axis] for axis in axes)
+    if b.target != "tosa" and (window := _sum_by_convolution(b, x, axes)):
+        return window, 0, count * reach(x.type)
+    total, bits = wide_sum(b, centered(b, x), axes, reach(x.type))
+    return total, bits, (count * reach(x.type) >> bits) + 1
+
+
+def _sum_by_convolution(b: TosaBuilder, x: Value, axes: tuple[int, ...]) -> Value | None:
+    """An Ethos-U sums only over channels, and would widen and transpose all of x for other axes."""
+    first, last = min(axes), max(axes)
+    count, depth = math.prod(x.shape[first : last + 1]), math.prod(x.shape[last + 1 :])
+    wide = max(n for n in range(1, _LARGEST_ETHOS_KERNEL + 1) if not count % n)
+    tall = count // wide
+    is_run = count == math.prod(x.shape[axis] for axis in axes)
+    if x.type.dtype != "int8" or not is_run or depth == 1 or tall > _LARGEST_ETHOS_KERNEL:
+        return None
+    if last == first + 1 and max(x.shape[first], x.shape[last]) <= _LARGEST_ETHOS_KERNEL:
+        tall, wide = x.shape[first], x.shape[last]
+    image = b.reshape(x, (-1, tall, wide, depth))
+    ones, bias = np.ones((tall, wide, depth, 1), np.int8), np.zeros(depth, np.int32)
+    return b.tosa(
+        "depthwise_conv2d",
+        [image, b.const(ones), b.const(bias)],
+        INT32.with_shape((image.shape[0], 1, 1, depth)),
+        pad=(0, 0, 0, 0),
+        stride=(1, 1),
+        dilation=(1, 1),
+        input_zp=x.type.zero_point,
+        weight_zp=0,
+    )
+
+
+def sum_or_mean(b: TosaBuilder, op: ops.Reduction, xs: Operands, out: TensorType) -> Value:
+    (x,) = xs
+    if x.shape == out.shape:
+        return requantize(b, x, out)
+    total, bits, bound = sum_of_steps(b, x, op.axes)
+    divisor = x.type.size // out.size if isinstance(op, ops.ReduceMean) else 1
+    factor = x.type.scale / out.scale * 2**bits
+    return b.reshape(rescale(b, total, factor, out, bound, divisor=divisor), out.shape)
+
+
+def index_of_extreme(b: TosaBuilder, op: ops.ArgReduction, xs: Operands, out: TensorType) -> Value:
+    (x,), (axis,) = xs, op.axes
+    outer, size, inner = around(x.shape, axis)
+    x = b.reshape(x, (outer, size) if inner == 1 else (outer, size, inner))
+    if isinstance(op, ops.ArgMin):  # -1 - x turns the order of integers, and cannot overflow
+        is_float = x.type.dtype == "float32"
+        x = b.emit(ops.Negate(), x) if is_float else b.tosa("bitwise_not", [x], x.type)
+    if x.type.dtype != "int32":
+        found = b.tosa("argmax", [x], INT32.with_shape(x.shape[::2]), axis=1)
+        return b.reshape(found, out.shape)
+    places = b.const(np.arange(size).reshape(-1, *[1] * (x.rank - 2)))
+    is_best = b.emit(ops.Equal(), x, b.reduce(ops.ReduceMax, x, [1]))
+    return b.reshape(b.reduce(ops.ReduceMin, b.select(is_best, places, size), [1]), out.shape)

@@ -1,0 +1,108 @@
+"""Any function of one tensor of codes as a TABLE of its own `apply`."""
+
+import numpy as np
+
+from ir import ops
+from ir.errors import Unsupported
+from ir.graph import Value
+from ir.types import Array, TensorType
+from lowering.builder import Operands, TosaBuilder
+from lowering.conversions import arithmetic
+from lowering.fixed_point import INT32, double_rounded, rescale
+
+INT16 = TensorType((), "int16")
+SEGMENTS, SEGMENT_CODES = 512, 128
+
+_INT16_MAX = 2**15 - 1
+
+# Kinks and jumps, which interpolation would blur.
+_EXACT_ON_INT16 = {
+    ops.Abs: arithmetic.on_steps,
+    ops.Negate: arithmetic.on_steps,
+    ops.Sign: arithmetic.sign,
+    ops.Floor: arithmetic.to_whole,
+    ops.Ceil: arithmetic.to_whole,
+    ops.Round: arithmetic.to_whole,
+    ops.LeakyRelu: arithmetic.leaky_relu,
+}
+
+
+def pointwise(b: TosaBuilder, op: ops.Pointwise, xs: Operands, out: TensorType) -> Value:
+    (x,) = xs
+    if isinstance(op, ops.FakeQuant) and len(op.scales) > 1:
+        raise Unsupported("an activation can have one trained range, not one for each channel")
+    if x.type.dtype == out.dtype == "int8":
+        return b.tosa("table", [x], out, table=_byte_entries(b, op, x.type, out))
+    if type(op) in _EXACT_ON_INT16:
+        return _EXACT_ON_INT16[type(op)](b, op, xs, out)  # type: ignore[operator,no-any-return]
+    low, high = x.type.code_range
+    steps = _results(op, np.arange(low, high + 1), x.type) / out.scale
+    if x.type.dtype == "int8":
+        # Every code falls on an entry. Those halfway between keep each slope within int16.
+        entries = np.interp(np.arange(SEGMENTS + 1) / 2, np.arange(256), _saturated(steps).round())
+        return rescale(b, lookup(b, rescale(b, x, 256.0, INT16, raw=True), entries), 2**-7, out)
+    zoom = _zoom(steps.clip(*(code - out.zero_point for code in out.code_range)).round())
+    fineness = 1 if out.dtype == "int16" else 64  # and room to overshoot, so saturation is no kink
+    if zoom > 1:
+        steps = _results(op, np.arange(low, high + 1) / zoom, x.type) / out.scale
+        x = rescale(b, x, float(zoom), INT16)
+    entries = fit_segments(_saturated(steps * fineness))
+    return rescale(b, lookup(b, x, entries), 2**-7 / fineness, out)
+
+
+def lookup(b: TosaBuilder, x: Value, entries: Array) -> Value:
+    """Interpolates among 513 entries, to an int32 with 7 more fraction bits than they have."""
+    table = _saturated(entries).round().astype(np.int64)
+    if np.abs(np.diff(table)).max() > _INT16_MAX:  # TOSA requires each slope to fit int16
+        for i in range(SEGMENTS):
+            table[i + 1] = np.clip(table[i + 1], table[i] - _INT16_MAX, table[i] + _INT16_MAX)
+    return b.tosa("table", [x], INT32.with_shape(x.shape), table=table.astype(np.int16))
+
+
+def fit_segments(wanted: Array) -> Array:
+    """The 513 entries whose interpolation has the least squared error on all 65,536 codes."""
+    rising = np.arange(SEGMENT_CODES) / SEGMENT_CODES
+    falling, segments = 1 - rising, wanted.reshape(SEGMENTS, SEGMENT_CODES)
+    moments, weights = np.zeros((2, SEGMENTS + 1))
+    for ends, share in ((slice(0, -1), falling), (slice(1, None), rising)):
+        moments[ends] += (segments * share).sum(1)
+        weights[ends] += (share * share).sum()
+    overlap, entries = (rising * falling).sum(), np.append(segments[:, 0], wanted[-1])
+    for _ in range(24):  # Jacobi's method halves the error in each step, and needs no BLAS
+        entries = (moments - overlap * np.convolve(entries, [1, 0, 1], "same")) / weights
+    return np.asarray(entries)
+
+
+def _saturated(steps: Array) -> Array:
+    return np.asarray(steps.clip(-_INT16_MAX - 1, _INT16_MAX))
+
+
+def _results(op: ops.Pointwise, codes: Array, source: TensorType) -> Array:
+    """In float64. Outside its domain a function keeps the value that it has at the nearest edge."""
+    real = (codes - source.zero_point).astype(np.float32) * np.float32(source.scale)
+    with np.errstate(all="ignore"):
+        results = np.asarray(op.apply(real), np.float64).clip(-1e200, 1e200)
+    defined = ~np.isnan(results)
+    if defined.all() or not defined.any():
+        return np.nan_to_num(results)
+    return np.asarray(np.interp(codes, codes[defined], results[defined]))
+
+
+def _zoom(results: Array) -> int:
+    """How far the codes can be magnified, as the function is flat beyond those that then fit."""
+    changes = np.flatnonzero(np.diff(results)) - len(results) // 2
+    span = int(np.abs(changes).max(initial=0)) + 2
+    return min(1 << (max(_INT16_MAX // span, 1).bit_length() - 1), SEGMENT_CODES)
+
+
+def _byte_entries(b: TosaBuilder, op: ops.Pointwise, source: TensorType, out: TensorType) -> Array:
+    codes = np.arange(-128, 128)
+    if not (b.double_round and isinstance(op, ops.LeakyRelu | ops.Abs)):
+        return out.encode(_results(op, codes, source))
+    # LiteRT computes these two in fixed point.
+    steps, factor = codes - source.zero_point, source.scale / out.scale
+    slope = op.alpha if isinstance(op, ops.LeakyRelu) else -1
+    results = np.where(
+        steps < 0, double_rounded(steps, factor * slope), double_rounded(steps, factor)
+    )
+    return np.asarray((results + out.zero_point).clip(-128, 127), np.int8)
