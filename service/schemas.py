@@ -8,6 +8,7 @@ from pydantic import BaseModel, Field
 
 from tosaq.options import Options
 
+JOB_ID = "[0-9a-f]{32}"
 ACTIVE = ("queued", "running")
 
 

@@ -3,7 +3,7 @@
 import os
 from dataclasses import fields
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import psutil
 from pydantic import ByteSize, Field, PositiveFloat, PositiveInt, field_validator
@@ -78,8 +78,8 @@ class Settings(BaseSettings):
 
     @field_validator("api_keys", "allowed_hosts", mode="before")
     @classmethod
-    def _split_at_commas(cls, given: Any) -> Any:
-        return given.replace(",", " ").split() if isinstance(given, str) else given
+    def _split_at_commas(cls, given: str | list[str]) -> list[str]:
+        return (given if isinstance(given, str) else " ".join(given)).replace(",", " ").split()
 
     @property
     def limits(self) -> Limits:

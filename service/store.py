@@ -1,6 +1,7 @@
 """The files of jobs, in a folder or a bucket. A file is whole or absent."""
 
 import os
+import re
 import shutil
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -12,6 +13,8 @@ from urllib.parse import unquote, urlsplit
 
 from obstore.exceptions import BaseError
 from obstore.store import LocalStore, S3Store
+
+from service.schemas import JOB_ID
 
 STORE_ERRORS = (OSError, BaseError)
 _CHUNK_BYTES = 1 << 20
@@ -49,7 +52,8 @@ class Store(Protocol):
                 self._objects.delete([found["path"] for found in batch])
 
     def job_ids(self) -> list[str]:
-        return list(self._objects.list_with_delimiter()["common_prefixes"])
+        folders = self._objects.list_with_delimiter()["common_prefixes"]
+        return [name for name in folders if re.fullmatch(JOB_ID, name)]
 
     def changed_since(self, job_id: str, moment: datetime) -> bool:
         return any(
@@ -98,7 +102,11 @@ class BucketStore(Store):
     def __init__(self, url: str) -> None:
         self._objects = S3Store.from_url(
             url,
-            client_options={"timeout": timedelta(hours=1), "read_timeout": timedelta(minutes=1)},
+            client_options={
+                "allow_http": True,  # matters only where AWS_ENDPOINT_URL asks for it
+                "timeout": timedelta(hours=1),
+                "read_timeout": timedelta(minutes=1),
+            },
             retry_config={"max_retries": 5, "retry_timeout": timedelta(seconds=10)},
         )
 

@@ -14,8 +14,7 @@ from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 from service.api.problems import Refusal
 from service.backend import Backend
 from service.db.jobs import Row
-
-JOB_ID = "[0-9a-f]{32}"
+from service.schemas import JOB_ID
 
 
 async def _backend(request: Request) -> Backend:

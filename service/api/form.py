@@ -1,5 +1,7 @@
 """Streams a multipart body into files, each written once and none held in memory."""
 
+import os
+import sys
 from collections.abc import AsyncIterator
 from contextlib import ExitStack
 from pathlib import Path
@@ -16,6 +18,7 @@ from service.api.problems import Refusal
 FILE_PARTS = ("model", "calibration", "evaluation")
 PARTS = (*FILE_PARTS, "options")
 _NAME_LENGTH = 255
+_FLUSH_BYTES = 2 << 20
 _EXAMPLE = "as in: curl -F model=@model.tflite -F calibration=@samples.npz"
 
 
@@ -49,7 +52,9 @@ async def receive_form(request: Request, folder: Path, limit: int) -> dict[str, 
         raise _invalid("The multipart body ends before its last boundary. Send it again.")
 
     # A browser sends a field that was left blank as a part with no name and no content.
-    names = {part: name for part, name in form.names.items() if name or _size(folder / part)}
+    names = {
+        part: name for part, name in form.names.items() if name or (folder / part).stat().st_size
+    }
     if "model" not in names:
         raise Refusal(422, "missing_model", f"The form needs the part 'model', {_EXAMPLE}")
     for part in form.text_fields & names.keys() & set(FILE_PARTS):
@@ -96,7 +101,13 @@ class _Form:
         self._file = self._files.enter_context((self._folder / part).open("wb"))
 
     def _write(self, data: bytes, start: int, end: int) -> None:
+        before = self._file.tell() // _FLUSH_BYTES
         self._file.write(memoryview(data)[start:end])
+        if sys.platform == "linux" and self._file.tell() // _FLUSH_BYTES > before:
+            # Starts writing to disk without waiting, which leaves little for the final fsync.
+            os.posix_fadvise(
+                self._file.fileno(), before * _FLUSH_BYTES, _FLUSH_BYTES, os.POSIX_FADV_DONTNEED
+            )
 
     def _end(self) -> None:
         self.is_whole = True
@@ -104,10 +115,6 @@ class _Form:
 
 def _text(raw: bytes) -> str:
     return raw.decode(errors="replace")[:_NAME_LENGTH]
-
-
-def _size(path: Path) -> int:
-    return path.stat().st_size
 
 
 def _invalid(detail: str) -> Refusal:

@@ -12,12 +12,12 @@ from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import StreamingResponse
 from fastapi.sse import KEEPALIVE_COMMENT, format_sse_event
 
-from service.api.access import JOB_ID, Owner, OwnJob, Shared, find_job
+from service.api.access import Owner, OwnJob, Shared, find_job
 from service.api.problems import Refusal
 from service.backend import Backend
 from service.db.engine import DATABASE_ERRORS
 from service.db.jobs import Jobs, Row
-from service.schemas import ACTIVE, Job, JobPage
+from service.schemas import ACTIVE, JOB_ID, Job, JobPage
 from service.store import output_key
 
 router = APIRouter(prefix="/jobs", tags=["jobs"])

@@ -9,7 +9,12 @@ from alembic.config import Config
 from dbos import DBOS
 from sqlalchemy.dialects import postgresql, sqlite
 
-DATABASE_ERRORS = (sa.exc.OperationalError, sa.exc.InterfaceError, sa.exc.TimeoutError)
+DATABASE_ERRORS = (
+    sa.exc.OperationalError,
+    sa.exc.InterfaceError,
+    sa.exc.InternalError,
+    sa.exc.TimeoutError,
+)
 _MIGRATION_LOCK = int.from_bytes(b"tosaq")
 
 

@@ -63,11 +63,13 @@ class Attempt:
         with ours, ThreadPoolExecutor(1) as thread:
             with theirs:
                 process.start()
+            head = _find(process)
             recording = thread.submit(recorder.follow, ours)
             try:
-                failure = self._watch(process, recording)
+                failure = self._watch(head, recording)
             finally:
-                _kill(process)
+                _kill(head)
+                process.join()
             recording.result()
 
         crashed = not (recorder.ended or failure or self._is_unwanted())
@@ -76,17 +78,17 @@ class Attempt:
             logs.warning("job faulted", job_id=job.id, exit_code=process.exitcode, output=output)
         return failure
 
-    def _watch(self, process: BaseProcess, recording: Future[None]) -> Failure | None:
+    def _watch(self, head: psutil.Process | None, recording: Future[None]) -> Failure | None:
         settings = self._backend.settings
         deadline = time.monotonic() + settings.max_job_seconds
         while not wait([recording], _WATCH_SECONDS).done and not self._is_unwanted():
-            if time.monotonic() > deadline and process.is_alive():
+            if time.monotonic() > deadline and _family(head):
                 detail = (
                     f"The job ran for more than {settings.max_job_seconds:g} s. Use fewer samples"
                     " or a lower effort, or raise TOSAQ_MAX_JOB_SECONDS."
                 )
                 return Failure(code="time_limit", detail=detail)
-            if _resident_bytes(process) > settings.max_job_memory_bytes:
+            if _resident_bytes(head) > settings.max_job_memory_bytes:
                 detail = (
                     f"The job took more than {settings.max_job_memory_bytes.human_readable()} of"
                     " memory. Use smaller input shapes, or raise TOSAQ_MAX_JOB_MEMORY_BYTES."
@@ -100,24 +102,30 @@ class Attempt:
         return False
 
 
-def _family(process: BaseProcess) -> list[psutil.Process]:
+def _find(process: BaseProcess) -> psutil.Process | None:
+    """Unlike a bare id, this never comes to mean another process."""
     with suppress(psutil.NoSuchProcess):
-        head = psutil.Process(process.pid)
-        return [head, *head.children(recursive=True)]
+        return psutil.Process(process.pid)
+    return None
+
+
+def _family(head: psutil.Process | None) -> list[psutil.Process]:
+    with suppress(psutil.NoSuchProcess):
+        if head and head.is_running():
+            return [head, *head.children(recursive=True)]
     return []
 
 
-def _resident_bytes(process: BaseProcess) -> int:
+def _resident_bytes(head: psutil.Process | None) -> int:
     with suppress(psutil.NoSuchProcess):
-        return sum(member.memory_info().rss for member in _family(process))
+        return sum(member.memory_info().rss for member in _family(head))
     return 0
 
 
-def _kill(process: BaseProcess) -> None:
-    for member in _family(process):
+def _kill(head: psutil.Process | None) -> None:
+    for member in _family(head):
         with suppress(psutil.NoSuchProcess):
             member.kill()
-    process.join()
 
 
 def _last_output(folder: Path) -> str:

@@ -21,6 +21,8 @@ import tosaq
 from tosaq.events import Event
 from tosaq.options import parse_options
 
+# A terminal and systemd send these to all our processes, but only the main one may act on them.
+DRAIN_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 OUTPUT_FILE = "output.txt"
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
@@ -59,8 +61,7 @@ def run(task: Task, parent: Connection) -> None:
 
 
 def _settle_in(folder: Path) -> None:
-    for number in (signal.SIGINT, signal.SIGTERM):  # sent to the whole group, they mean "drain"
-        signal.signal(number, signal.SIG_IGN)
+    signal.pthread_sigmask(signal.SIG_BLOCK, DRAIN_SIGNALS)
     _die_with_parent()
     tempfile.tempdir = str(folder)
     with (folder / OUTPUT_FILE).open("wb") as output:  # native libraries print what they like

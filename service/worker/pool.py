@@ -1,10 +1,12 @@
 """Takes jobs from the queue, as many at once as there are workers."""
 
 import os
+import signal
 import sys
 import threading
 from contextlib import suppress
 from ctypes import c_int
+from multiprocessing import forkserver, resource_tracker
 
 from dbos import DBOS, DBOSPortableJSONSerializer, error
 
@@ -12,6 +14,7 @@ from service import logs
 from service.backend import OUTAGES, Backend
 from service.db.jobs import APPLICATION, QUEUE, QUEUE_VERSION, WORKFLOW
 from service.worker.attempt import FORKSERVER, Attempt
+from service.worker.child import DRAIN_SIGNALS
 from service.worker.recorder import patiently
 from service.worker.upkeep import Upkeep
 
@@ -41,13 +44,7 @@ class Pool:
 
     def start(self) -> None:
         backend = self._backend
-        # Left alone, the forkserver would look for our packages in the current folder first.
-        os.environ.update(PYTHONSAFEPATH="1", PYTHONPATH=os.pathsep.join(sys.path))
-        FORKSERVER.set_forkserver_preload(PRELOADED)
-        first = FORKSERVER.Process()
-        first.start()  # returns when the imports are done
-        first.join()
-
+        _start_forkserver()
         DBOS(
             config={
                 "name": APPLICATION,
@@ -104,3 +101,17 @@ class Pool:
         if draining.is_set():
             raise _LeavePending
         threading.Timer(0.02, wake).start()  # by then DBOS has seen that this slot is free
+
+
+def _start_forkserver() -> None:
+    """Returns when its imports are done."""
+    # Left alone, it would look for our packages in the current folder first.
+    os.environ.update(PYTHONSAFEPATH="1", PYTHONPATH=os.pathsep.join(sys.path))
+    FORKSERVER.set_forkserver_preload(PRELOADED)
+    resource_tracker.ensure_running()  # first, as it resets the signal mask
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, DRAIN_SIGNALS)
+    forkserver.ensure_running()  # inherits the mask, and ends when we do
+    signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+    first = FORKSERVER.Process()
+    first.start()
+    first.join()

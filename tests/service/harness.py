@@ -17,6 +17,8 @@ from pathlib import Path
 import httpx
 import psutil
 
+from tests.service.tiny import MODEL, SAMPLES
+
 ROOT = Path(__file__).parents[2]
 TOSAQ = [sys.executable, "-c", "import sys, service.cli; sys.exit(service.cli.main())"]
 # Starts sooner, as it preloads no TensorFlow, and lets a test steer jobs: see steered.py.
@@ -120,7 +122,7 @@ class Service(Process):
             self.http.close()
 
     def await_ready(self):
-        until(lambda: self.http.get("/readyz").status_code == 200, 180)
+        until(lambda: self.http.get("/readyz").status_code == 200)
 
     def post(self, model, calibration=None, headers=None, **options):
         files = {"model": ("model.tflite", model)}
@@ -158,3 +160,50 @@ def serving(folder, program=TOSAQ, **settings):
         if settings.get("workers") != 0:
             service.await_record("workers ready")
         yield service
+
+
+class HeldJob:
+    """A job on a STEERED service, which waits after its first pass until it gets an order."""
+
+    def __init__(self, service, folder, order=None):
+        self.gate = folder / uuid.uuid4().hex
+        self.gate.mkdir()
+        if order:
+            self.order(order)
+        self.id = service.submit(MODEL, SAMPLES, signature=str(self.gate))
+
+    def order(self, order="go on"):
+        (self.gate / "order.new").write_text(json.dumps(order))
+        (self.gate / "order.new").rename(self.gate / "order")
+
+    def starts(self):
+        with suppress(FileNotFoundError):
+            return (self.gate / "started").read_text().split()
+        return []
+
+    def process(self, attempt=1):
+        until(lambda: len(self.starts()) >= attempt)
+        return psutil.Process(int(self.starts()[attempt - 1]))
+
+    def threads(self):
+        until((self.gate / "threads").exists)
+        return int((self.gate / "threads").read_text())
+
+
+def is_gone(process):
+    with suppress(psutil.NoSuchProcess):
+        return process.status() == psutil.STATUS_ZOMBIE
+    return True
+
+
+def model_digests(job):
+    assert job["status"] == "succeeded", job["error"]
+    return {a["name"]: a["sha256"] for a in job["artifacts"] if a["name"].startswith("model.")}
+
+
+def refusal(answer):
+    """The status and the code of a well-formed problem document."""
+    assert answer.headers["content-type"] == "application/problem+json", answer.text
+    problem = answer.json()
+    assert problem["status"] == answer.status_code and problem["title"] and problem["detail"]
+    return answer.status_code, problem["code"]

@@ -1,0 +1,59 @@
+"""Data directories of earlier releases still open. Add an archive here with each new revision."""
+
+import hashlib
+import shutil
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+from alembic.autogenerate import compare_metadata
+from alembic.migration import MigrationContext
+
+from service.db.engine import open_database
+from service.db.tables import metadata
+from tests.service.harness import STEERED, Process, model_digests, serving
+
+ARCHIVES = sorted(Path(__file__).parent.glob("data-*.tar.gz"))
+
+
+@pytest.mark.parametrize("archive", ARCHIVES, ids=lambda path: path.name)
+def test_old_jobs_can_be_read_and_unfinished_ones_finish(archive, tmp_path, undisturbed):
+    shutil.unpack_archive(archive, tmp_path / "data", filter="data")
+    with serving(tmp_path, STEERED, api_keys="stored", retention_days=36500) as service:
+        jobs = {job["model_name"]: job for job in service.http.get("/jobs").json()["jobs"]}
+        assert jobs["failed"]["error"]["detail"]
+
+        old = jobs["succeeded"]
+        digests = {
+            name: hashlib.sha256(file).hexdigest() for name, file in service.download(old).items()
+        }
+        assert digests == {artifact["name"]: artifact["sha256"] for artifact in old["artifacts"]}
+        assert list(service.events(old["id"]))[-1][2]["status"] == "succeeded"
+        last = service.http.get(f"/jobs/{old['id']}/passes").json()[-1]
+        assert "tosa." in service.http.get(f"/jobs/{old['id']}/passes/{last['index']}/ir").text
+
+        rerun = service.http.post(f"/jobs/{old['id']}/rerun").json()
+        for job in (jobs["running"], jobs["queued"], rerun):
+            assert model_digests(service.wait(job["id"])) == undisturbed
+
+
+def test_the_revisions_make_todays_tables(tmp_path):
+    def is_ours(name, kind, _):
+        return kind != "table" or name in metadata.tables
+
+    engine = open_database(f"sqlite:///{tmp_path}/new.sqlite")
+    with engine.connect() as connection:
+        context = MigrationContext.configure(connection, opts={"include_name": is_ours})
+        assert compare_metadata(context, metadata) == []
+        assert f"data-{context.get_current_revision()}.tar.gz" in [path.name for path in ARCHIVES]
+    engine.dispose()
+
+
+def test_a_later_releases_database_is_refused(tmp_path):
+    shutil.unpack_archive(ARCHIVES[-1], tmp_path / "data", filter="data")
+    with closing(sqlite3.connect(tmp_path / "data" / "tosaq.sqlite")) as database, database:
+        database.execute("UPDATE alembic_version SET version_num = '9999'")
+    with Process("worker", tmp_path) as refused:
+        assert refused.process.wait(60) == 1
+        assert "Upgrade tosaq" in refused.output()
