@@ -113,9 +113,9 @@ class _Inliner:
         names = source.callees(op)
         if source.kind(op) in source.WHILES:
             loop = GenericOp("tf.While")
-            for name, results in zip(names, (1, len(operands)), strict=True):
+            for name, count in zip(names, (1, len(operands)), strict=True):
                 args = [Value(self._graph.fresh_name(v.name), UNKNOWN) for v in operands]
-                loop.regions.append(region(name, args, results, True))
+                loop.regions.append(region(name, args, count, True))
             return self._append(loop, op, operands, target, scope)
 
         if not names:

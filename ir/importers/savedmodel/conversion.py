@@ -22,6 +22,7 @@ from ir.types import TensorType
 _MALFORMED = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
 """What a converter raises on operands and attributes that TensorFlow would not take either."""
 _MOST_AXES = 32
+_LARGEST_SHAPE_BYTES = 1 << 24  # of a tensor that is computed on the way to a shape
 
 
 @dataclass(eq=False)
@@ -62,7 +63,7 @@ def convert_ops(graph: Graph, request: ImportRequest) -> Counter[str]:
 class _Conversion:
     def __init__(self, graph: Graph, request: ImportRequest) -> None:
         self._graph, self._request = graph, request
-        self._constants = ConstantValues()
+        self._constants = ConstantValues(most_bytes=_LARGEST_SHAPE_BYTES)
         self._meanings: dict[Value, Meaning] = {arg: arg for arg in graph.body.args}
         self._states: dict[str, _Variable] = {}
         self._named: set[Value] = set()

@@ -98,13 +98,21 @@ def _carried(op: Op) -> Iterator[tuple[Value, tuple[Value, ...]]]:
             yield from ((region.args[i], (result,)) for region in op.regions)
 
 
+def _has_effects(op: Op) -> bool:
+    """Keras 3 advances a dropout's seed even where it draws no numbers: that is no state."""
+    if kind(op) in WRITES:
+        variable = op.operands[0].op
+        return not (variable and "seed_generator_state" in variable.layer)
+    return "has_effects" in attrs(op)
+
+
 def _mark(graph: Graph) -> tuple[set[Op], set[Value]]:
     """The outputs live, and so do side effects, unless the user cut the function that has them."""
     everything = list(graph.body.walk())
     needs = {value: more for op in everything if op.regions for value, more in _carried(op)}
     pending: list[Op | Value] = [*graph.body.outputs]
     if "cut" not in graph.metadata:
-        pending += [op for op in everything if kind(op) in WRITES or "has_effects" in attrs(op)]
+        pending += [op for op in everything if _has_effects(op)]
     live_ops: set[Op] = set()
     live_values: set[Value] = set()
     while pending:

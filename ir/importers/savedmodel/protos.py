@@ -60,7 +60,7 @@ def dtype_name(number: int) -> str:
 
 
 def numpy_dtype(name: str) -> np.dtype[Any]:
-    return np.dtype(dtypes.as_dtype(name).as_numpy_dtype)  # type: ignore[no-any-return]
+    return np.dtype(dtypes.as_dtype(name).as_numpy_dtype)
 
 
 def open_shape(shape: Proto) -> OpenShape:

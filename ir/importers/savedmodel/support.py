@@ -52,7 +52,8 @@ def _objection(op: GenericOp) -> str | None:
 
 
 def refuse_unsupported(graph: Graph) -> None:
-    refusals, refused = Refusals(), set()
+    refusals = Refusals()
+    refused: set[Op] = set()
     for name, port in graph.metadata["inputs"].items():
         if port.dtype not in STORED_AS:
             refusals.add(name, "the input", _wrong_type(port.dtype))

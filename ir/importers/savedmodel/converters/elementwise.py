@@ -161,7 +161,7 @@ def _quantize_and_dequantize(b: Site, x: Value, low: Value, high: Value, *bits: 
     )
 
 
-ELEMENTWISE: Table = {
+_UNARY: Table = {
     "Abs": _abs,
     "Acos": lambda b, x: b.sub(math.pi / 2, _asin(b, x)),
     "Acosh": lambda b, x: _log(b, b.add(x, _root(b, x, -1))),
@@ -206,7 +206,9 @@ ELEMENTWISE: Table = {
     "Square": lambda b, x: b.mul(x, x),
     "Tan": lambda b, x: b.div(b.emit(ops.Sin(), x), b.emit(ops.Cos(), x)),
     "Tanh": _plain(ops.Tanh),
-    # Two operands or more
+}
+
+_BINARY: Table = {
     "Add": _plain(ops.Add),
     "AddN": lambda b, *terms: functools.reduce(b.add, terms),
     "AddV2": _plain(ops.Add),
@@ -237,7 +239,9 @@ ELEMENTWISE: Table = {
     "Xdivy": lambda b, x, y: _zero_where(b, x, lambda safe: b.div(x, safe(y))),
     "Xlog1py": lambda b, x, y: _zero_where(b, x, lambda safe: b.mul(x, _log(b, b.add(safe(y), 1)))),
     "Xlogy": lambda b, x, y: _zero_where(b, x, lambda safe: b.mul(x, _log(b, safe(y)))),
-    # Comparing and choosing
+}
+
+_CHOOSING: Table = {
     "ApproximateEqual": lambda b, x, y: b.greater(b.attrs["tolerance"], _abs(b, b.sub(x, y))),
     "Equal": _plain(ops.Equal),
     "Greater": _plain(ops.Greater),
@@ -247,7 +251,9 @@ ELEMENTWISE: Table = {
     "NotEqual": arithmetic.not_equal,
     "Select": _select_rows,
     "SelectV2": _plain(ops.Select),
-    # Trained ranges
+}
+
+_TRAINED: Table = {
     "FakeQuantWithMinMaxArgs": _fake_quant,
     "FakeQuantWithMinMaxVars": _fake_quant,
     "FakeQuantWithMinMaxVarsPerChannel": _fake_quant,
@@ -255,3 +261,5 @@ ELEMENTWISE: Table = {
     "QuantizeAndDequantizeV3": _quantize_and_dequantize,
     "QuantizeAndDequantizeV4": _quantize_and_dequantize,
 }
+
+ELEMENTWISE = _UNARY | _BINARY | _CHOOSING | _TRAINED

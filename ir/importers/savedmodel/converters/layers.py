@@ -48,8 +48,10 @@ def _convolve(b: Site, x: Value, weights: Value) -> Value:
     """With weights in our layout. Axes before the source's batch count as more of it."""
     outer = x.shape[: x.rank - weights.rank + 1]
     x = b.channels_last(b.reshape(x, (math.prod(outer), *x.shape[len(outer) :])))
-    window = _window(b, x.shape[1:-1], weights.shape[1:-1])
-    conv = ops.Conv(*window, groups=x.shape[-1] // weights.shape[-1])
+    stride, dilation, padding = _window(b, x.shape[1:-1], weights.shape[1:-1])
+    conv = ops.Conv(
+        stride=stride, dilation=dilation, padding=padding, groups=x.shape[-1] // weights.shape[-1]
+    )
     result = b.source_layout(b.emit(conv, x, weights, linear.zero_bias(b, weights)))
     return b.reshape(result, (*outer, *result.shape[1:]))
 

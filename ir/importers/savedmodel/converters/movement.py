@@ -138,11 +138,15 @@ def _diagonal_matrix(b: Site, diagonal: Value, *settings: Value) -> Value:
     least = (size - min(offset, 0), size + max(offset, 0))
     if rows < 0 and columns < 0:
         least = (max(least),) * 2
-    rows, columns = max(rows, least[0]), max(columns, least[1])
-    b.check_size((rows, columns))
-    edges = (max(offset, 0), columns - size - max(offset, 0))
+    shape = (*diagonal.shape[:-1], max(rows, least[0]), max(columns, least[1]))
+    return _set_diagonal(b, b.broadcast_to(settings[3], shape), diagonal, settings[0])
+
+
+def _set_diagonal(b: Site, x: Value, diagonal: Value, which: Value) -> Value:
+    offset, (rows, columns) = b.integer(which, "diagonal"), x.shape[-2:]
+    edges = (max(offset, 0), columns - diagonal.shape[-1] - max(offset, 0))
     row = b.pad(indexing.stack(b, [diagonal], -2), [*[(0, 0)] * diagonal.rank, edges])
-    return b.select(b.const(np.eye(rows, columns, offset, bool)), row, settings[3])
+    return b.select(b.const(np.eye(rows, columns, offset, bool)), row, x)
 
 
 MOVEMENT: Table = {
@@ -160,6 +164,7 @@ MOVEMENT: Table = {
     ),
     "MatrixBandPart": _band,
     "MatrixDiagV3": _diagonal_matrix,
+    "MatrixSetDiagV3": _set_diagonal,
     "MirrorPad": _mirror_pad,
     "OneHot": _one_hot,
     "Pack": lambda b, *parts: indexing.stack(b, parts, b.attrs["axis"]),

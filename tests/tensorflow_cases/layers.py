@@ -1,0 +1,212 @@
+"""Convolutions, pools, normalizations, resizing and matrix products, over seeded attributes."""
+
+import itertools
+
+import numpy as np
+import tensorflow as tf
+from tensorflow.python.framework.op_def_library import apply_op
+
+from tests.tensorflow_cases.case import case
+from tests.tensorflow_models import reals, v1, weights
+
+raw = tf.raw_ops
+PADDINGS = ("SAME", "VALID")
+
+
+def sizes(rng, count, most):
+    return rng.integers(1, most + 1, count).tolist()
+
+
+def edges(rng, most):
+    return [[0, 0], *rng.integers(0, most + 1, (2, 2)).tolist(), [0, 0]]
+
+
+def statistics(rng, channels):
+    return list(rng.uniform(0.3, 1.5, (4, channels)).astype("float32"))
+
+
+@case(x=reals(2, 11, 10, 4))
+def convolutions(rng, x):
+    outputs = []
+    for padding, groups in itertools.product((*PADDINGS, edges(rng, 3)), (1, 2, 4)):
+        kernel = weights(rng, *sizes(rng, 2, 4), 4 // groups, 4 * rng.integers(1, 3))
+        outputs.append(tf.nn.conv2d(x, kernel, sizes(rng, 2, 3), padding))
+        outputs.append(tf.nn.conv2d(x, kernel, 1, padding, dilations=sizes(rng, 2, 3)))
+    return outputs
+
+
+@case(x=reals(1, 12, 9, 3))
+def depthwise_and_wrapped_convolutions(rng, x):
+    outputs = [tf.nn.depthwise_conv2d(x, weights(rng, 3, 2, 3, 1), [1] * 4, edges(rng, 2))]
+    for padding in PADDINGS:
+        kernel, step = weights(rng, *sizes(rng, 2, 3), 3, rng.integers(1, 4)), rng.integers(1, 4)
+        outputs += [
+            tf.nn.depthwise_conv2d(x, kernel, [1, step, step, 1], padding),
+            tf.nn.depthwise_conv2d(x, kernel, [1] * 4, padding, dilations=[2, 3]),
+            tf.nn.atrous_conv2d(x, kernel, 3, padding),
+            tf.nn.separable_conv2d(x, kernel[..., :1], weights(rng, 1, 1, 3, 5), [1] * 4, padding),
+            tf.nn.conv1d(x[0], kernel[0], int(step), padding),
+            tf.nn.convolution(x[0], kernel[0], 1, padding, dilations=2),
+            raw.Conv(input=x, filter=kernel, strides=[1, 2, 1, 1], padding=padding),
+        ]
+    return outputs
+
+
+@case(x=reals(1, 5, 6, 7, 2))
+def volumes(rng, x):
+    outputs = []
+    for padding in PADDINGS:
+        kernel, strides = weights(rng, *sizes(rng, 3, 3), 2, 3), [1, *sizes(rng, 3, 2), 1]
+        y = tf.nn.conv3d(x, kernel, strides, padding)
+        outputs += [y, tf.nn.conv3d_transpose(y, kernel, x.shape, strides, padding)]
+        for pool in (tf.nn.max_pool3d, tf.nn.avg_pool3d):
+            outputs.append(pool(x, sizes(rng, 3, 3), sizes(rng, 3, 2), padding))
+    return outputs
+
+
+@case(x=reals(2, 4, 5, 3))
+def transposed_convolutions(rng, x):
+    outputs = []
+    for padding in PADDINGS * 4:
+        window, strides = np.array(sizes(rng, 2, 5)), np.array(sizes(rng, 2, 3))
+        least = (np.array([4, 5]) - 1) * strides + (window if padding == "VALID" else 1)
+        shape = [2, *(least + rng.integers(0, strides)), 4]
+        kernel = weights(rng, *window, 4, 3)
+        outputs.append(tf.nn.conv2d_transpose(x, kernel, shape, strides.tolist(), padding))
+    kernel, explicit = weights(rng, 3, 3, 2, 3), [[0, 0], [1, 0], [2, 1], [0, 0]]
+    outputs.append(tf.nn.conv2d_transpose(x, kernel, [2, 8, 8, 2], 2, explicit))
+    outputs.append(tf.nn.conv1d_transpose(x[0], kernel[0], [4, 10, 2], 2))
+    return outputs
+
+
+def _with_zeros_between_taps(rng, x):
+    spread = np.zeros((5, 4, 2, 3), "float32")
+    spread[::2, ::3] = weights(rng, 3, 2, 2, 3)
+    return tf.nn.conv2d_transpose(x, spread, [1, 8, 8, 2], 1, "VALID")
+
+
+@case(x=reals(1, 4, 5, 3), twin=_with_zeros_between_taps)
+def dilated_transposed_convolution(rng, x):
+    kernel = weights(rng, 3, 2, 2, 3)
+    return tf.nn.conv2d_transpose(x, kernel, [1, 8, 8, 2], 1, "VALID", dilations=[2, 3])
+
+
+@case(x=reals(2, 9, 11, 4, low=-1, high=2))
+def pools(rng, x):
+    outputs = [
+        pool(x, sizes(rng, 2, 4), sizes(rng, 2, 3), padding)
+        for pool in (tf.nn.max_pool2d, tf.nn.avg_pool2d)
+        for padding in PADDINGS * 2
+    ]
+    return [
+        *outputs,
+        tf.nn.max_pool2d(x, 3, 2, edges(rng, 2)),
+        tf.nn.max_pool2d(x, [1, 1, 1, 2], [1, 1, 1, 2], "VALID"),
+        tf.nn.avg_pool1d(x[0], 3, 2, "SAME"),
+        raw.MaxPoolV2(input=x, ksize=[1, 2, 3, 1], strides=[1, 2, 1, 1], padding="SAME"),
+        tf.image.extract_patches(x, [1, 3, 4, 1], [1, 3, 4, 1], [1] * 4, "SAME"),
+        tf.image.extract_patches(x, [1, 2, 3, 1], [1, 2, 1, 1], [1, 1, 2, 1], "VALID"),
+    ]
+
+
+def _image_network(rng, x, layout):
+    options, first = {"data_format": layout}, layout == "NCHW"
+    rows = [[0, 0], [1, 0], [0, 2], [0, 0]]
+    padding = [rows[axis] for axis in (0, 3, 1, 2)] if first else rows
+    y = tf.nn.conv2d(x, weights(rng, 3, 3, 4, 8), [2, 1], padding, **options)
+    y = tf.nn.bias_add(y, weights(rng, 8), **options)
+    y = v1.nn.fused_batch_norm(y, *statistics(rng, 8), is_training=False, **options)[0]
+    y = tf.nn.depthwise_conv2d(tf.nn.relu(y), weights(rng, 2, 2, 8, 1), [1] * 4, "SAME", **options)
+    shape = [1, 3, 8, 16] if first else [1, 8, 16, 3]
+    return {
+        "max": tf.nn.max_pool2d(y, [2, 3], [1, 2], "SAME", **options),
+        "mean": tf.nn.avg_pool2d(y, [3, 2], [2, 1], "VALID", **options),
+        "up": tf.nn.conv2d_transpose(y, weights(rng, 3, 3, 3, 8), shape, 2, "SAME", **options),
+        "deep": tf.nn.space_to_depth(y, 2, **options),
+        "wide": tf.nn.depth_to_space(y, 2, **options),
+    }
+
+
+def _channels_last(rng, x):
+    outputs = _image_network(rng, tf.transpose(x, (0, 2, 3, 1)), "NHWC")
+    return {name: tf.transpose(y, (0, 3, 1, 2)) for name, y in outputs.items()}
+
+
+@case(x=reals(1, 4, 8, 8), twin=_channels_last, int8_db=24)
+def channels_first(rng, x):
+    return _image_network(rng, x, "NCHW")
+
+
+@case(x=reals(2, 4, 5, 6, low=-2, high=2))
+def normalizations(rng, x):
+    gamma, beta, mean, variance = statistics(rng, 6)
+    given = {"x": x, "scale": gamma, "offset": beta, "mean": mean, "variance": variance}
+    versions = (raw.FusedBatchNorm, raw.FusedBatchNormV2, raw.FusedBatchNormV3)
+    rows = tf.reshape(x, (1, 40, 6, 1))
+    return [
+        *(op(**given, epsilon=rng.uniform(1e-3, 0.5), is_training=False)[0] for op in versions),
+        *raw.FusedBatchNormV3(**given, exponential_avg_factor=0.25)[:3],
+        v1.nn.fused_batch_norm(rows, tf.ones(40), tf.zeros(40), data_format="NCHW")[0],
+        tf.nn.batch_normalization(x, *tf.nn.moments(x, [1, 2], keepdims=True), beta, gamma, 1e-3),
+        tf.nn.local_response_normalization(x, 2, 1.5, 0.3, 0.75),
+        raw.BiasAddV1(value=x, bias=beta),
+    ]
+
+
+@case(x=reals(2, 5, 7, 2))
+def resizing(rng, x):
+    return [
+        op(images=x, size=sizes(rng, 2, 16), align_corners=corners, half_pixel_centers=centres)
+        for op in (raw.ResizeBilinear, raw.ResizeNearestNeighbor)
+        for corners, centres in [(False, False), (True, False), (False, True)] * 3
+    ]
+
+
+@case(x=reals(2, 3, 4, 5), y=reals(3, 5, 4), m=reals(5, 5))
+def matrix_products(rng, x, y, m):
+    kernel = weights(rng, 5, 5)
+    flipped = [
+        tf.matmul(lhs, rhs, bool(first), bool(second))
+        for first, second in np.ndindex(2, 2)
+        for lhs, rhs in [(m, kernel), (kernel, m), (m, m)]
+    ]
+    return [
+        *flipped,
+        x @ y,
+        x @ kernel,
+        raw.BatchMatMul(x=y, y=y, adj_x=True),
+        raw.BatchMatMulV3(x=x, y=weights(rng, 3, 6, 5), Tout=tf.float32, adj_y=True),
+        tf.tensordot(x, weights(rng, 4, 5, 2), 2),
+        tf.linalg.matvec(m, m[0]),
+        tf.einsum("abcd,de->abce", x, kernel),
+        tf.einsum("abcd,bdf->afbc", x, y),
+        tf.einsum("...cd,...dc->...c", x, y),
+        tf.einsum("abcd->ca", x),
+        tf.einsum("ij,kl->jk", m, kernel),
+    ]
+
+
+def _unfused(rng, x):
+    kernel, bias, matrix = weights(rng, 3, 3, 4, 4), weights(rng, 4), weights(rng, 4, 4)
+    y = tf.nn.conv2d(x, kernel, 1, "SAME")
+    normal = v1.nn.fused_batch_norm(y, *statistics(rng, 4), epsilon=1e-4, is_training=False)[0]
+    dense = tf.nn.leaky_relu(x[0, 0] @ matrix + bias, 0.3)
+    return {"bias": tf.nn.relu6(y + bias), "norm": normal, "dense": dense}
+
+
+@case(x=reals(1, 6, 6, 4), twin=_unfused)
+def fused_by_grappler(rng, x):
+    kernel, bias, matrix = weights(rng, 3, 3, 4, 4), weights(rng, 4), weights(rng, 4, 4)
+
+    def conv(fused, *extras):
+        window = {"strides": [1] * 4, "padding": "SAME", "explicit_paddings": []}
+        operands = {"input": x, "filter": kernel, "args": extras, "host_args": []}
+        operands["fused_ops"] = fused
+        return apply_op("_FusedConv2D", "conv", **operands, **window, num_args=len(extras))
+
+    dense = {"a": x[0, 0], "b": matrix, "args": [bias], "fused_ops": ["BiasAdd", "LeakyRelu"]}
+    return {
+        "bias": conv(["BiasAdd", "Relu6"], bias),
+        "norm": conv(["FusedBatchNorm"], *statistics(rng, 4)),
+        "dense": apply_op("_FusedMatMul", "dense", **dense, leakyrelu_alpha=0.3),
+    }
