@@ -9,6 +9,8 @@ from collections.abc import Sequence
 # name: (module with `add_arguments(parser)` and `run(arguments)`, summary)
 _COMMANDS = {
     "quantize": ("quantize", "Convert a model to integer TOSA, here or on a server."),
+    "inspect": ("inspect", "Show a model's inputs and ops, what blocks it, and the data it needs."),
+    "run": ("run", "Run a job's model.tosa on real values, on Arm's reference model."),
     "serve": ("serve", "Start the API, the page and a pool of workers."),
     "worker": ("serve", "Start workers only, on a shared database and store."),
 }
@@ -53,5 +55,8 @@ def _run(arguments: argparse.Namespace) -> int:
         return 130
     except TosaqError as error:
         terminal.show_failure(error, as_json=vars(arguments).get("json", False))
+        return 1
+    except BrokenPipeError:  # such as `| head`; Python would complain again as it exits
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 1
     return 0

@@ -21,6 +21,11 @@ def existing_path(text: str) -> Path:
     return Path(text)
 
 
+def add_model(parser: argparse.ArgumentParser) -> None:
+    kinds = "A .tflite, or a SavedModel folder or archive."
+    parser.add_argument("model", type=existing_path, metavar="MODEL", help=kinds)
+
+
 def add_fields(
     parser: argparse.ArgumentParser, model: type[BaseModel], title: str, only: Collection[str] = ()
 ) -> None:

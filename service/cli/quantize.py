@@ -13,8 +13,8 @@ from service.cli.verdict import show_verdict
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.usage = "%(prog)s MODEL [--calibration FILE] [--out DIR] [--server URL] [options]"
+    flags.add_model(parser)
     add, path = parser.add_argument, flags.existing_path
-    add("model", type=path, metavar="MODEL", help="A .tflite, or a SavedModel folder or archive.")
     add("--calibration", type=path, metavar="FILE", help="Typical inputs: .npy, .npz or images.")
     add("--evaluation", type=path, metavar="FILE", help="Inputs to verify on, with any labels.")
     add("--out", type=Path, default="tosaq-out", metavar="DIR", help="Default: %(default)s.")

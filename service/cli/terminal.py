@@ -10,6 +10,8 @@ from rich.text import Text
 
 from tosaq import TosaqError
 
+Rows = Iterable[tuple[str, Text | str]]
+
 out = Console(markup=False, highlight=False, emoji=False)
 err = Console(markup=False, highlight=False, emoji=False, stderr=True)
 
@@ -25,7 +27,7 @@ def line(console: Console, *parts: Text | str) -> None:
     console.print(Text.assemble(*pieces), soft_wrap=True)
 
 
-def show_rows(rows: Iterable[tuple[str, Text | str]]) -> None:
+def show_rows(rows: Rows) -> None:
     """A table of labelled values on a terminal, and "label: value" lines in a pipe."""
     if not out.is_terminal:
         for label, value in rows:

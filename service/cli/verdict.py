@@ -1,16 +1,13 @@
 """The result of a job, from its report."""
 
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from rich.filesize import decimal
-from rich.text import Text
 
 from service.cli import terminal
-from service.cli.terminal import shape_text, text
+from service.cli.terminal import Rows, shape_text, text
 
-Rows = Iterator[tuple[str, Text | str]]
 _NOTABLE_ERROR_SHARE = 0.1
 
 
@@ -21,15 +18,15 @@ def show_verdict(report: dict[str, Any], files: list[Path]) -> None:
         [
             *_accuracy(report),
             *_cost(report),
-            *(("input", port_text(port)) for port in report["inputs"]),
-            *(("output", port_text(port)) for port in report["outputs"]),
+            *(("input", _port_text(port)) for port in report["inputs"]),
+            *(("output", _port_text(port)) for port in report["outputs"]),
             *(("warning", text(warning["detail"], "yellow")) for warning in report["warnings"]),
             *(("wrote", str(file)) for file in files),
         ]
     )
 
 
-def port_text(port: dict[str, Any]) -> str:
+def _port_text(port: dict[str, Any]) -> str:
     typed = f"{port['name']} {port['dtype']} {shape_text(port['shape'])}"
     if port.get("scale") is None:
         return typed

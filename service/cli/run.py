@@ -1,0 +1,96 @@
+"""`tosaq run`: a job's model.tosa on Arm's reference model, with real values in and out."""
+
+import argparse
+import json
+import tempfile
+import zipfile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from rich.progress import track
+
+from service.cli import flags, terminal
+from tosaq import Limits
+from tosaq.options import parse_options
+from tosaq.uploads.samples import Port, SampleSource
+
+Outputs = dict[str, NDArray[Any]]
+_SHOWN_SAMPLES, _SHOWN_VALUES = 5, 12
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.usage = "%(prog)s DIR INPUTS [--out FILE] [options]"
+    add, path = parser.add_argument, flags.existing_path
+    add("folder", type=path, metavar="DIR", help="Holds model.tosa and report.json.")
+    add("inputs", type=path, metavar="INPUTS", help="Samples, in any form that calibration takes.")
+    add("--out", type=Path, metavar="FILE", help="Save all outputs by name, as .npz.")
+    add("--streaming", action="store_true", help="Carry the model's state from sample to sample.")
+    add("--json", action="store_true", help="Print all outputs as one JSON document.")
+    flags.add_options(parser, only=["preprocess"])
+
+
+def run(arguments: argparse.Namespace) -> None:
+    from tosaq.reference import Artifact
+
+    try:
+        report = json.loads((arguments.folder / "report.json").read_bytes())
+        artifact = Artifact((arguments.folder / "model.tosa").read_bytes(), report)
+        ports = _fed_ports(report)
+    except (OSError, ValueError, LookupError, TypeError) as error:
+        arguments.usage_error(f"DIR needs the model.tosa and report.json of one job: {error}")
+    preprocess = flags.read_options(arguments).preprocess
+    preprocess = preprocess or parse_options(report["options"]).preprocess
+
+    with tempfile.TemporaryDirectory() as scratch:
+        source = SampleSource(arguments.inputs, "input", preprocess, Path(scratch), Limits())
+        samples, names = source.bind(ports), [port.name for port in ports]
+        is_quiet = not terminal.err.is_terminal
+        shown = track(samples, "running", console=terminal.err, transient=True, disable=is_quiet)
+        fed = (dict(zip(names, sample, strict=True)) for sample in shown)
+        results = artifact.run(fed, streaming=arguments.streaming)
+    outputs = {name: np.stack([result[name] for result in results]) for name in results[0]}
+
+    top1 = None
+    if samples.labels is not None:
+        scores = outputs[report["outputs"][0]["name"]].reshape(len(samples), -1)
+        top1 = 100 * float(np.mean(scores.argmax(axis=1) == samples.labels))
+    if arguments.out:
+        _save(outputs, arguments.out)
+    if arguments.json:
+        listed = {name: values.tolist() for name, values in outputs.items()}
+        print(json.dumps({"status": "succeeded", "outputs": listed, "top1": top1}))
+    else:
+        terminal.show_rows(_summary(outputs, top1, arguments.out))
+
+
+def _fed_ports(report: dict[str, Any]) -> list[Port]:
+    states = {state["input"] for state in report["states"]}
+    return [
+        Port(p["name"], tuple(p["shape"]), np.dtype("float32" if p["scale"] else p["dtype"]))
+        for p in report["inputs"]
+        if p["name"] not in states
+    ]
+
+
+def _save(outputs: Outputs, path: Path) -> None:
+    """As np.savez, which cannot take an output that is named like one of its parameters."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with zipfile.ZipFile(path, "w") as archive:
+        for name, values in outputs.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                np.save(member, values)
+
+
+def _summary(outputs: Outputs, top1: float | None, out: Path | None) -> terminal.Rows:
+    for name, values in outputs.items():
+        yield name, f"{len(values)} sample(s) of {terminal.shape_text(values.shape[1:])}"
+        for index, sample in enumerate(values[:_SHOWN_SAMPLES]):
+            numbers = " ".join(f"{value:.4g}" for value in sample.flat[:_SHOWN_VALUES])
+            more = f" ... (largest at {sample.argmax()})" if sample.size > _SHOWN_VALUES else ""
+            yield name, f"[{index}] {numbers}{more}"
+    if top1 is not None:
+        yield "top-1", f"{top1:.1f}%"
+    if out:
+        yield "wrote", str(out)

@@ -1,0 +1,109 @@
+"""What a model offers and needs, found by running a job's passes without any data."""
+
+import os
+import tempfile
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from ir.errors import TosaqError
+from ir.graph import Graph
+from ir.importers.request import ImportRequest, OpenShape
+from ir.importers.savedmodel import source
+from ir.importers.tflite import file
+from ir.importers.tflite.plan import Plan
+from ir.importers.tflite.tensors import holds_codes
+from ir.limits import Limits
+from ir.passes import PassManager
+from tosaq import pipeline
+from tosaq.job import Job
+from tosaq.options import Options
+from tosaq.uploads.models import locate_model
+
+
+@dataclass(frozen=True)
+class Input:
+    """As the model declares it, and as it is fed. None is a size, or a rank, that is left open."""
+
+    name: str
+    dtype: str
+    shape: OpenShape
+    fed_dtype: str
+    fed_shape: OpenShape
+
+
+@dataclass
+class Inspection:
+    """`blocker` is the job's refusal, if any. `needs_calibration` is None if that came first."""
+
+    format: str
+    signatures: list[str] = field(default_factory=list)
+    signature: str | None = None
+    inputs: list[Input] = field(default_factory=list)
+    outputs: list[str] = field(default_factory=list)
+    ops: dict[str, int] = field(default_factory=dict)
+    needs_calibration: bool | None = None
+    blocker: dict[str, str] | None = None
+
+
+def inspect_model(model: str | os.PathLike[str], options: Options) -> Inspection:
+    """Raises TosaqError only for a file that is no model, or options that no model could take."""
+    pipeline.registry().check_states(options.passes)
+    with tempfile.TemporaryDirectory() as scratch:
+        path = locate_model(model, Path(scratch), Limits())
+        job = Job(path, options, None, None, Limits(), threads=lambda: 1, emit=lambda event: None)
+        found = Inspection("SavedModel" if job.is_saved_model else "TFLite")
+
+        class Watched(ImportRequest):
+            def choose_signature(self, offered: Sequence[str]) -> str:
+                found.signatures = list(offered)
+                found.signature = super().choose_signature(offered)
+                return found.signature
+
+        job.request = Watched(**vars(job.request))
+        try:
+            _run_passes(job, found)
+            found.needs_calibration = False
+        except TosaqError as error:
+            if error.code == "calibration_required":
+                found.needs_calibration = True
+            else:
+                found.blocker = {"code": error.code, "detail": error.detail}
+        return found
+
+
+def _run_passes(job: Job, found: Inspection) -> None:
+    if not job.is_saved_model:
+        _note_tflite(Plan(file.parse(job.model, job.limits), job.request), job.options, found)
+    name = pipeline.FROM_TENSORFLOW if job.is_saved_model else pipeline.FROM_TFLITE
+    manager = PassManager(job.graph, job, job.options.passes, job.warn)
+    for each in pipeline.registry().pipelines[name]:
+        manager.run(each)
+        if job.is_saved_model and job.graph.metadata:
+            _note_saved_model(job.graph, job.options, found)
+        if each.priority <= pipeline.IMPORTED:
+            job.imported = job.graph.clone()
+
+
+def _note_tflite(plan: Plan, options: Options, found: Inspection) -> None:
+    for name, tensor in plan.inputs.items():
+        shape = tuple(None if a in tensor.open_axes else n for a, n in enumerate(tensor.shape))
+        found.inputs.append(_input(name, tensor.dtype, shape, holds_codes(tensor), options))
+    found.outputs = list(plan.outputs)
+    found.ops = dict(Counter(op.name for ops in plan.ops.values() for op in ops).most_common())
+
+
+def _note_saved_model(graph: Graph, options: Options, found: Inspection) -> None:
+    """Each clean-up pass refines this, until the source's own ops and ports are gone."""
+    ports: dict[str, source.Port] = graph.metadata["inputs"]
+    found.inputs = [_input(name, *port, False, options) for name, port in ports.items()]
+    found.outputs = list(graph.metadata["outputs"])
+    found.ops = dict(Counter(filter(None, map(source.kind, graph.walk()))).most_common())
+
+
+def _input(name: str, dtype: str, shape: OpenShape, is_quantized: bool, options: Options) -> Input:
+    fed: OpenShape = (1, *shape[1:]) if shape and shape[0] is None else shape
+    if name in options.input_shapes:
+        fed = tuple(options.input_shapes[name])
+    return Input(name, dtype, shape, "float32" if is_quantized or "float" in dtype else dtype, fed)
