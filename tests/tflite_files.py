@@ -80,7 +80,9 @@ class Subgraph:
         made = [self.tensor(**result)] if results is None else results
         builtin = getattr(schema.BuiltinOperator, kind, schema.BuiltinOperator.CUSTOM)
         custom = kind if builtin == schema.BuiltinOperator.CUSTOM else None
-        self.model.operatorCodes.append(schema.OperatorCodeT(min(builtin, 127), custom, 1, builtin))
+        version = 2 if kind == "BROADCAST_TO" else 1  # the lowest that LiteRT knows
+        code = schema.OperatorCodeT(min(builtin, 127), custom, version, builtin)
+        self.model.operatorCodes.append(code)
         op = schema.OperatorT(
             opcodeIndex=len(self.model.operatorCodes) - 1,
             inputs=[x.index if x else -1 for x in given],
@@ -112,6 +114,14 @@ class LiteFile(Subgraph):
 
     def __init__(self):
         super().__init__(schema.ModelT(3, [], [], buffers=[schema.BufferT()], signatureDefs=[]))
+
+    @property
+    def kinds(self):
+        """The names of its ops."""
+        names = {
+            code: name for name, code in vars(schema.BuiltinOperator).items() if name.isupper()
+        }
+        return {code.customCode or names[code.builtinCode] for code in self.model.operatorCodes}
 
     def subgraph(self):
         return Subgraph(self.model)

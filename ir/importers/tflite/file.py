@@ -126,7 +126,7 @@ def _pick(items: Sequence[Any], index: int, kind: str) -> Any:
     return items[index]
 
 
-def _numbers(vector: Array | int | None) -> list[int]:
+def numbers(vector: Array | int | None) -> list[int]:
     """The schema's readers give 0 or None for a vector that is left out."""
     return vector.tolist() if isinstance(vector, np.ndarray) else []
 
@@ -228,12 +228,12 @@ class _Parser:
 
     def _listed(self, indices: Array | int | None, tensors: list[Tensor]) -> list[Tensor]:
         self._meter(indices)
-        return [_pick(tensors, index, "tensor") for index in _numbers(indices)]
+        return [_pick(tensors, index, "tensor") for index in numbers(indices)]
 
     def _tensor(self, table: Any) -> Tensor:
         name, sizes, pattern = table.Name(), table.ShapeAsNumpy(), table.ShapeSignatureAsNumpy()
         self._meter(sizes, pattern)
-        shape, declared, buffer = _numbers(sizes), _numbers(pattern), table.Buffer()
+        shape, declared, buffer = numbers(sizes), numbers(pattern), table.Buffer()
         declared = declared if len(declared) == len(shape) else shape
         return Tensor(
             name=self._text(name),
@@ -272,9 +272,9 @@ class _Parser:
         options = source.builtinOptions or source.builtinOptions2
         fields = vars(options) if options else {}
         self._meter(source.inputs, source.customOptions, *fields.values())
-        inputs = [None if i == -1 else _pick(tensors, i, "tensor") for i in _numbers(source.inputs)]
+        inputs = [None if i == -1 else _pick(tensors, i, "tensor") for i in numbers(source.inputs)]
         calls = [fields[key] for key in _CALL_FIELDS if key in fields]
-        calls += _numbers(fields.get("branchSubgraphIndices"))
+        calls += numbers(fields.get("branchSubgraphIndices"))
         outputs = self._listed(source.outputs, tensors)
         intermediates = self._listed(source.intermediates, tensors)
         return Operator(name, "", inputs, outputs, intermediates, options, calls, code, source)

@@ -114,9 +114,9 @@ def _fully_connected(n: Node) -> Value:
     if isinstance(n.entry(1), Constant) or n.known(1) is not None:
         return b.emit(ops.Dense(clamp=fused_bounds(activation)), rows, weights, bias)
     product = linear.matmul(b, b.reshape(rows, (-1, rows.shape[-1])), b.transpose(weights, (1, 0)))
-    product = (
-        b.add(product, ops.constant(bias) if bias.type.quant else bias) if n.has(2) else product
-    )
+    if n.has(2):
+        real = ops.constant(bias)
+        product = b.add(product, bias if real is None else real)
     return b.reshape(clamped(b, product, activation), (*rows.shape[:-1], -1))
 
 

@@ -1,8 +1,6 @@
 """Runs the source file on LiteRT, as the truth that results are verified against."""
 
 import copy
-import os
-import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -19,9 +17,20 @@ from ir.importers.request import ImportRequest
 from ir.importers.tflite import file
 from ir.importers.tflite.file import Subgraph, Tensor
 from ir.importers.tflite.plan import Plan
+from ir.native import quiet_native_code
 from ir.types import Array, Shape, TensorType, quantized
 
-_STDERR = threading.Lock()
+_WITHOUT_SOUND_REFERENCE = {
+    "SUM",  # its reference kernel ignores scales
+    "LOCAL_RESPONSE_NORMALIZATION",  # and this one's window is a channel short
+    "CEIL",  # these have none
+    "ELU",
+    "ROUND",
+    "SEGMENT_SUM",
+    "STABLEHLO_AND",
+    "STABLEHLO_CASE",
+    "STABLEHLO_SHIFT_LEFT",
+}
 
 
 class LiteRtModel:
@@ -35,7 +44,7 @@ class LiteRtModel:
         self._input_types = [_port_type(tensor) for tensor in plan.inputs.values()]
         self._output_types = [_port_type(tensor) for tensor in plan.outputs.values()]
         self._output_shapes = [value.shape for value in graph.body.outputs]
-        self._kernels = OpResolverType.BUILTIN_REF if plan.is_quantized else OpResolverType.AUTO
+        self._kernels = _kernels(plan)
         self._has_resources = any(map(plan.writes_variables, plan.ops[plan.main]))
         with _quiet_or_failed():
             packer = _Packer(plan, dict(zip(plan.inputs.values(), self._shapes, strict=True)))
@@ -65,6 +74,15 @@ class LiteRtModel:
             return [t.decode(interpreter.get_tensor(i)).reshape(shape) for i, t, shape in results]
 
 
+def _kernels(plan: Plan) -> Any:
+    used = {op.name for operators in plan.ops.values() for op in operators}
+    if not plan.is_quantized or "Convolution2DTransposeBias" in used:  # only XNNPACK has that one
+        return OpResolverType.AUTO
+    if used & _WITHOUT_SOUND_REFERENCE:
+        return OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES
+    return OpResolverType.BUILTIN_REF
+
+
 def _port_type(tensor: Tensor) -> TensorType:
     grid = tensor.quantization
     if grid and grid.scale is not None and grid.zeroPoint is not None and "int" in tensor.dtype:
@@ -74,22 +92,12 @@ def _port_type(tensor: Tensor) -> TensorType:
 
 @contextmanager
 def _quiet_or_failed() -> Iterator[None]:
-    """LiteRT logs straight to file descriptor 2, and has no setting against that."""
-    with _STDERR, Path(os.devnull).open("wb") as nowhere:
-        stderr = os.dup(2)
-        os.dup2(nowhere.fileno(), 2)
-        try:
+    try:
+        with quiet_native_code():
             yield
-        except (RuntimeError, ValueError, TypeError, MemoryError) as error:
-            cause = " ".join(str(error).split())[:300].rstrip(".")
-            raise TosaqError(
-                "reference_failed",
-                f"LiteRT cannot run the model: {cause}. "
-                "Set the option verify_samples to 0 to convert it unverified.",
-            ) from None
-        finally:
-            os.dup2(stderr, 2)
-            os.close(stderr)
+    except (RuntimeError, ValueError, TypeError, MemoryError) as error:
+        cause = " ".join(str(error).split())[:300].rstrip(".")
+        raise TosaqError("reference_failed", f"LiteRT cannot run the model: {cause}.") from None
 
 
 class _Packer:

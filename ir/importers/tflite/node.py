@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+from ai_edge_litert import schema_py_generated as schema
 
 from ir import ops
 from ir.builder import Builder, ints
@@ -177,7 +178,7 @@ class Node:
 
     def options(self, table: str) -> Any:
         """The options of that name in the schema, or their defaults."""
-        kind = getattr(file.schema, f"{table}OptionsT")
+        kind = getattr(schema, f"{table}OptionsT")
         return self.op.options if isinstance(self.op.options, kind) else kind()
 
     @property

@@ -9,6 +9,7 @@ from ai_edge_litert.schema_py_generated import MirrorPadMode
 from ir import ops
 from ir.builder import Builder, ints, normal_axis
 from ir.graph import Value
+from ir.importers.tflite.file import numbers
 from ir.importers.tflite.node import Converter, Node
 from ir.importers.tflite.tensors import Constant
 from ir.ops.base import broadcast, require
@@ -26,7 +27,7 @@ def _reshape(n: Node) -> Value:
 
 def _squeeze(n: Node) -> Value:
     x, listed = n.input(0), n.options("Squeeze").squeezeDims
-    axes = {normal_axis(axis, x.rank) for axis in ([] if listed is None else listed.tolist())}
+    axes = {normal_axis(axis, x.rank) for axis in numbers(listed)}
     axes = axes or {axis for axis, size in enumerate(x.shape) if size == 1}
     return n.b.reshape(x, [size for axis, size in enumerate(x.shape) if axis not in axes])
 
@@ -107,9 +108,7 @@ def _dilated(n: Node, steps: Sequence[int], fill: int) -> Value:
 def _stablehlo_pad(n: Node) -> Value:
     """Negative edges crop."""
     o = n.options("StablehloPad")
-    listed = (o.edgePaddingLow, o.edgePaddingHigh, o.interiorPadding)
-    require(all(vector is not None for vector in listed), "its options are missing")
-    lows, highs, between = map(ints, listed)
+    lows, highs, between = map(numbers, (o.edgePaddingLow, o.edgePaddingHigh, o.interiorPadding))
     x = _dilated(n, [gap + 1 for gap in between], 1)
     edges = list(zip(lows, highs, strict=True))
     sizes = [size + low + high for size, (low, high) in zip(x.shape, edges, strict=True)]
@@ -145,8 +144,8 @@ def _matrix_diag(n: Node) -> Value:
     return _with_diagonal(n.b, n.b.broadcast_to(_zero(n), (*x.shape, *x.shape[-1:])), x)
 
 
-def _measured(n: Node, numbers: int | Sequence[int]) -> Constant:
-    return Constant(n.op.layer, np.array(numbers, np.int32))
+def _measured(n: Node, sizes: int | Sequence[int]) -> Constant:
+    return Constant(n.op.layer, np.array(sizes, np.int32))
 
 
 def _spread(n: Node, x: Value, shape: Sequence[int]) -> Value:

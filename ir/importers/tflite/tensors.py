@@ -12,7 +12,7 @@ from ai_edge_litert import schema_py_generated as schema
 from ir.builder import Builder
 from ir.errors import Unsupported
 from ir.graph import Value
-from ir.importers.tflite.file import Tensor
+from ir.importers.tflite.file import Tensor, numbers
 from ir.ops.base import require
 from ir.types import Array, Quantization, Shape, TensorType, quantized
 
@@ -87,7 +87,7 @@ class Constant:
 
     @property
     def shape(self) -> Shape:
-        return self.data.shape
+        return tuple(self.data.shape)
 
     @cached_property
     def widened(self) -> "Constant":
@@ -164,7 +164,7 @@ def _elements(tensor: Tensor, count: int | None = None) -> Array:
     if bits < 8:  # the first element lies in the lowest bits
         raised = raw[:, None] << np.arange(8 - bits, -1, -bits, dtype=np.uint8)
         codes = raised if tensor.dtype == "uint4" else raised.view(np.int8)
-        return (codes >> (8 - bits)).ravel()[:count].astype(np.int8)
+        return np.asarray(codes >> (8 - bits), np.int8).ravel()[:count]
     if tensor.dtype == "bfloat16":
         return (raw.view(stored).astype(np.uint32) << 16).view(np.float32)
     if tensor.dtype == "bool":
@@ -180,16 +180,14 @@ def _scale_blocks(codes: Array, blocks: Any, neighbours: Sequence[Tensor]) -> Ar
     require(neighbours[blocks.scales].dtype in FLOATS, "its blocks have no scales")
     scales = _elements(neighbours[blocks.scales])
     require(scales.size * blocks.blockSize == codes.size, "its blocks do not suit its weights")
-    return (codes.reshape(scales.size, -1) * scales[:, None]).reshape(codes.shape)
+    return np.reshape(codes.reshape(scales.size, -1) * scales[:, None], codes.shape)
 
 
 def _densify(tensor: Tensor) -> Array:
     """Each level of the traversal is dense, or compressed like the rows of a CSR matrix."""
     sparsity, rank = tensor.sparsity, len(tensor.shape)
     problem = f"the sparse layout of {tensor.layer!r} is invalid"
-    order, blocked = (
-        [] if v is None else v.tolist() for v in (sparsity.traversalOrder, sparsity.blockMap)
-    )
+    order, blocked = numbers(sparsity.traversalOrder), numbers(sparsity.blockMap)
     levels = sparsity.dimMetadata or []
     require(sorted(order) == [*range(len(levels))] == [*range(rank + len(blocked))], problem)
     require(blocked == sorted({*blocked} & {*range(rank)}), problem)

@@ -19,8 +19,6 @@ def convert_uint8_to_int8(graph: Graph) -> Counter[str]:
         shifted = Quantization(quant.scales, quant.zero_point - 128)
         value.type = TensorType(value.shape, "int8", shifted)
         if isinstance(value.op, ops.Const):
-            value.op.data = np.asarray(value.op.data ^ np.uint8(128)).view(np.int8)
-            value.op.data.flags.writeable = False
-            value.op.summary = ""
+            value.op.store(np.asarray(value.op.data ^ np.uint8(128)).view(np.int8))
         counts["constant" if isinstance(value.op, ops.Const) else "activation"] += 1
     return counts
