@@ -14,10 +14,10 @@ from lowering.limits import Target
 
 
 def takes_int16(op: Op, target: Target) -> bool:
-    """Whether an op of an int8 model may read int16 codes, straight from an accumulator."""
-    if isinstance(op, ops.Softmax | ops.LayerNorm | ops.L2Norm):
+    """Whether an op may read and write int16 codes, such as those straight from an accumulator."""
+    if target != "ethos-u55" or isinstance(op, ops.Clamp | ops.Requantize):
         return True
-    return isinstance(op, ops.Pointwise) and target != "ethos-u55"
+    return not isinstance(op, ops.Pointwise | ops.Matmul | ops.ArgReduction)
 
 
 def check_target(graph: Graph, target: Target, scheme: str) -> None:
