@@ -73,8 +73,10 @@ def expand_formula(op: ops.Expandable, b: Builder) -> Value | None:
 
 
 @rewrites(ops.Pow)
-def expand_power(op: ops.Pow, b: Builder) -> Value:
+def expand_power(op: ops.Pow, b: Builder) -> Value | None:
     """x ** y  ->  exp(y log x), where y is more than one number."""
+    if _is_in_chain(op):
+        return None
     exponent = b.mul(b.emit(ops.Log(), b.clamp(op.lhs, 1e-6)), op.rhs)
     return b.emit(ops.Exp(), exponent, like=op.result.type)
 
@@ -85,12 +87,18 @@ def lift_scale_and_shift(add: ops.Add, b: Builder) -> Value | None:
     mul = sole_producer(add.lhs, ops.Mul)
     if mul is None or mul.clamp or mul.lhs.rank != 4 or _is_normalized(mul.lhs):
         return None
+    if _is_in_chain(add):
+        return None
     gain, shift = per_channel_constant(mul.rhs, mul.lhs), per_channel_constant(add.rhs, add.lhs)
     if gain is None or shift is None or not add.result.type.is_real:
         return None
     layer = ops.Conv((1, 1), (1, 1), ((0, 0), (0, 0)), len(gain), clamp=add.clamp)
     weights = b.const(np.reshape(gain, (-1, 1, 1, 1)))
     return b.emit(layer, mul.lhs, weights, b.const(shift), like=add.result.type)
+
+
+def _is_in_chain(op: Op) -> bool:
+    return op.parent is not None and isinstance(op.parent.owner, ops.Chain)
 
 
 def _is_normalized(value: Value) -> bool:
@@ -135,7 +143,7 @@ def _leads_to_weights(op: Op) -> bool:
 @rewrites(Op)
 def own_constants(op: Op, b: Builder) -> list[Value] | None:
     """Each reader stores a shared constant in the type that suits it."""
-    if isinstance(op, ops.Weighted) or (op.parent and isinstance(op.parent.owner, ops.Chain)):
+    if isinstance(op, ops.Weighted) or _is_in_chain(op):
         return None
     for index, value in enumerate(op.operands):
         source = producer(value, ops.Const)

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from ir.graph import Value
-from ir.ops import pointwise, reduction
+from ir.ops import binary, pointwise, reduction
 from ir.ops.base import Expandable, Padding, broadcast, require
 from ir.ops.movement import padded
 from ir.types import Array, Shape, TensorType
@@ -72,9 +72,11 @@ class LogSoftmax(Composite):
         return np.asarray(x - np.log(np.exp(x).sum(-1, keepdims=True)))
 
     def expand(self, b: "Builder", *operands: Value) -> Value:
-        x = b.sub(operands[0], b.reduce(reduction.ReduceMax, operands[0], [-1]))
+        # The clamps change nothing, but bound the insides where there are no samples.
+        top = b.reduce(reduction.ReduceMax, operands[0], [-1])
+        x = b.emit(binary.Sub(clamp=(-math.inf, 0.0)), operands[0], top)
         total = b.reduce(reduction.ReduceSum, b.emit(pointwise.Exp(), x), [-1])
-        return b.sub(x, b.emit(pointwise.Log(), total))
+        return b.sub(x, b.emit(pointwise.Log(), b.clamp(total, 1)))
 
 
 class LayerNorm(Composite):
