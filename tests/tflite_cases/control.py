@@ -9,7 +9,7 @@ IDS = {"dtype": "int32"}
 
 
 def function(file, shapes, make):
-    """A subgraph's index. `shapes` maps each argument to its shape; integers' names start with i."""
+    """A subgraph's index. `shapes` has each argument's shape; integers' names start with i."""
     graph = file.subgraph()
     kinds = {name: "int32" if name.startswith("i") else "float32" for name in shapes}
     made = make(graph, *(graph.input(name, shape, kinds[name]) for name, shape in shapes.items()))

@@ -42,7 +42,8 @@ class Case:
             path = sketch.file.save(folder / f"{each}.tflite", *outputs)
             samples = [{k: v[i] for k, v in sketch.fed.items()} for i in range(SAMPLES)]
             kernels = BUILTIN if sketch.is_float else "BUILTIN_REF"
-            expected = run_on_litert(path, samples, self.kernels or kernels)
+            streams = "ASSIGN_VARIABLE" in sketch.file.kinds
+            expected = run_on_litert(path, samples, self.kernels or kernels, streams)
             ranges = {key: np.stack([row[key] for row in expected]) for key in expected[0]}
         steps = {x.record.name: x.record.quantization and scale_of(x) for x in outputs}
         return Made(path, samples, expected, steps, sketch.file.kinds)

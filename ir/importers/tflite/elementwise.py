@@ -30,9 +30,10 @@ def fused_bounds(activation: int) -> ops.Bounds | None:
     return _BOUNDS[activation]
 
 
-def clamped(b: Builder, x: Value, activation: int) -> Value:
+def clamped(n: Node, x: Value, activation: int) -> Value:
+    """The op's result. Its type can serve before the clamp too, as saturating commutes with it."""
     bounds = fused_bounds(activation)
-    return b.clamp(x, *bounds) if bounds else x
+    return n.b.clamp(n.stored(x, n.output), *bounds) if bounds else x
 
 
 def finite(*numbers: float) -> None:
@@ -64,7 +65,7 @@ def _fusing(kind: type[ops.Arithmetic], table: str) -> Converter:
 
 
 def _div(n: Node) -> Value:
-    return clamped(n.b, n.b.div(*n.inputs(2)), n.options("Div").fusedActivationFunction)
+    return clamped(n, n.b.div(*n.inputs(2)), n.options("Div").fusedActivationFunction)
 
 
 def _pow(n: Node) -> Value:

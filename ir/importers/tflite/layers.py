@@ -15,7 +15,7 @@ from ir.importers.tflite.node import Converter, Node
 from ir.importers.tflite.tensors import Constant
 from ir.ops.base import require
 from ir.recipes import arithmetic, linear
-from ir.types import Quantization, Shape, TensorType
+from ir.types import Array, Quantization, Shape, TensorType, quantized
 
 
 def bias_for(n: Node, b: Builder, x: Value, weights: Value, index: int | None = None) -> Value:
@@ -32,6 +32,14 @@ def bias_for(n: Node, b: Builder, x: Value, weights: Value, index: int | None = 
         require(codes.dtype.name in ("int32", "int64"), "its bias holds no 32- or 64-bit codes")
     quant = Quantization(tuple(x.type.scale * scale for scale in weights.type.quant.scales))
     return b.const(codes, TensorType(codes.shape, codes.dtype.name, quant), f"{b.layer}.bias")
+
+
+def biased(n: Node, total: Value, bias: Array) -> Value:
+    """Adds a bias to a sum that has no type in the file, giving it one that covers the result."""
+    if n.result_type.quant:
+        reach = max(map(abs, n.result_type.real_range)) + float(np.abs(bias).max())
+        total = n.retyped(total, quantized((), "int16", reach / 32767))
+    return n.b.add(total, bias)
 
 
 def _padding(kind: int, sizes: Shape, kernel: Shape, stride: Shape, dilation: Shape) -> ops.Padding:
@@ -116,14 +124,14 @@ def _fully_connected(n: Node) -> Value:
     product = linear.matmul(b, b.reshape(rows, (-1, rows.shape[-1])), b.transpose(weights, (1, 0)))
     if n.has(2):
         real = ops.constant(bias)
-        product = b.add(product, bias if real is None else real)
-    return b.reshape(clamped(b, product, activation), (*rows.shape[:-1], -1))
+        product = b.add(product, bias) if real is None else biased(n, product, real)
+    return b.reshape(clamped(n, product, activation), (*rows.shape[:-1], -1))
 
 
 def _batch_matmul(n: Node) -> Value:
     options, b, right = n.options("BatchMatMul"), n.b, n.entry(1)
     lhs = b.move_axis(n.input(0), -1, -2) if options.adjX else n.input(0)
-    if isinstance(right, Constant) and right.scales is not None and len(right.shape) == 2:
+    if isinstance(right, Constant) and right.data.itemsize == 1 and len(right.shape) == 2:
         weights = n.weights(1, *((0, 1) if options.adjY else (1, 0)))  # may have a scale a column
         return b.emit(ops.Dense(), lhs, weights, bias_for(n, b, lhs, weights))
     return linear.matmul(b, lhs, b.move_axis(n.input(1), -1, -2) if options.adjY else n.input(1))
@@ -139,13 +147,13 @@ def _pooled(n: Node, kind: type[ops.Pool], x: Value) -> Value:
 
 def _pool(kind: type[ops.Pool]) -> Converter:
     return lambda n: clamped(
-        n.b, _pooled(n, kind, n.input(0)), n.options("Pool2D").fusedActivationFunction
+        n, _pooled(n, kind, n.input(0)), n.options("Pool2D").fusedActivationFunction
     )
 
 
 def _l2_pool(n: Node) -> Value:
     squares = _pooled(n, ops.AvgPool, n.b.mul(*n.inputs(1) * 2))
-    return clamped(n.b, n.b.emit(ops.Sqrt(), squares), n.options("Pool2D").fusedActivationFunction)
+    return clamped(n, n.b.emit(ops.Sqrt(), squares), n.options("Pool2D").fusedActivationFunction)
 
 
 def _resize(table: str, mode: Literal["bilinear", "nearest"]) -> Converter:
@@ -173,7 +181,7 @@ def _softmax(n: Node) -> Value:
 def _l2_normalization(n: Node) -> Value:
     (x,) = n.inputs(1)
     unit = n.b.emit(ops.L2Norm((x.rank - 1,), floor=1e-12), x)
-    return clamped(n.b, unit, n.options("L2Norm").fusedActivationFunction)
+    return clamped(n, unit, n.options("L2Norm").fusedActivationFunction)
 
 
 def _local_response_normalization(n: Node) -> Value:

@@ -283,12 +283,15 @@ class Node:
             if entry.scales is not None or not holds_codes(tensor):
                 return entry
             return Constant.of_type(tensor.layer, entry.data, declared_type(tensor))
+        return self.stored(entry, tensor)
+
+    def stored(self, value: Value, tensor: Tensor) -> Value:
         type = self.conversion.type_of(tensor)
-        if entry.type.is_real and tensor.quantization and type.dtype == "int32":
+        if value.type.is_real and tensor.quantization and type.dtype == "int32":
             type = TensorType(tensor.shape)  # 32-bit codes, which are as good as reals
-        found, declared = entry.type.real.dtype, type.real.dtype
+        found, declared = value.type.real.dtype, type.real.dtype
         require(found == declared, f"{tensor.layer!r} would hold {found}, not {tensor.dtype}")
-        return self.retyped(entry, type)
+        return self.retyped(value, type)
 
     def retyped(self, value: Value, like: TensorType) -> Value:
         if value.type == like.with_shape(value.shape) or self._adopts(value, like):

@@ -13,8 +13,8 @@ from ir import ops
 from ir.builder import Builder
 from ir.errors import Unsupported
 from ir.graph import Op, Value
-from ir.importers.tflite.elementwise import clamped, finite
-from ir.importers.tflite.layers import bias_for
+from ir.importers.tflite.elementwise import finite, fused_bounds
+from ir.importers.tflite.layers import bias_for, biased
 from ir.importers.tflite.node import Converter, Node
 from ir.importers.tflite.tensors import Constant, holds_codes
 from ir.ops.base import require
@@ -30,8 +30,9 @@ _NORM_EPSILON, _NORM_BIAS_SCALE = 1e-8, 2.0**-10
 
 
 def _activated(b: Builder, x: Value, activation: int) -> Value:
-    is_tanh = activation == ActivationFunctionType.TANH
-    return b.emit(ops.Tanh(), x) if is_tanh else clamped(b, x, activation)
+    if activation == ActivationFunctionType.TANH:
+        return b.emit(ops.Tanh(), x)
+    return b.clamp(x, *bounds) if (bounds := fused_bounds(activation)) else x
 
 
 def _dense(
@@ -281,9 +282,8 @@ def _svdf(n: Node) -> Value:
     total = b.reduce(ops.ReduceSum, products, [2], keep_axes=False)
     if n.has(3):
         require(n.input(3).shape == total.shape[1:], "its bias has not one value a unit")
-        step = past.type.scale * over_time.type.scale
-        total = b.add(total, n.array(3) * step if x.type.quant else n.input(3))
-    return _activated(b, total, options.fusedActivationFunction)
+        total = biased(n, total, n.array(3) * (past.type.scale * over_time.type.scale))
+    return _activated(b, n.stored(total, n.output), options.fusedActivationFunction)
 
 
 CONVERTERS: dict[str, Converter] = {

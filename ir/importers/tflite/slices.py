@@ -87,7 +87,7 @@ def _concatenation(n: Node) -> Value:
             parts = n.inputs()
             require(len({part.rank for part in parts}) == 1, "its operands differ in rank")
             joined = n.b.concat(parts, options.axis)
-    return clamped(n.b, joined, options.fusedActivationFunction)
+    return clamped(n, joined, options.fusedActivationFunction)
 
 
 def _origin(value: Value) -> Value:
