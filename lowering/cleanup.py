@@ -47,12 +47,6 @@ def _like(b: Builder, op: Tosa, kind: str, x: Value, **attributes: Any) -> Value
     return b.insert(Tosa(f"tosa.{kind}", attributes), [x], [op.result.type])[0]
 
 
-def _unless_retyped(op: Tosa, x: Value) -> Value | None:
-    """x in the op's place, except where an output would lose the scale that it declares."""
-    assert op.parent is not None
-    return x if x.type == op.result.type or op.parent.end not in op.result.uses else None
-
-
 def drop_idle_clamp(op: Tosa, b: Builder) -> Value | None:
     (x,) = op.operands
     whole = (-np.inf, np.inf) if x.type.dtype == "float32" else x.type.code_range
@@ -66,7 +60,7 @@ def merge_clamps(op: Tosa, b: Builder) -> Value | None:
     low, high = op.attrs["min_val"], op.attrs["max_val"]
     bounds = {name: min(max(bound, low), high) for name, bound in inner.attrs.items()}
     if bounds == inner.attrs:
-        return _unless_retyped(op, inner.result)
+        return inner.result
     return _like(b, op, "clamp", inner.operands[0], **bounds) if inner.result.sole_user else None
 
 
@@ -77,13 +71,13 @@ def drop_idle_rescale(op: Tosa, b: Builder) -> Value | None:
         return None
     low, high = x.type.code_range
     drift = np.abs(attrs["multiplier"] / 2.0 ** attrs["shift"] - 1).max() * (high - low)
-    return _unless_retyped(op, x) if drift < 0.5 else None
+    return x if drift < 0.5 else None
 
 
 def merge_reshapes(op: Tosa, b: Builder) -> Value | None:
     (x,) = op.operands
     if x.shape == op.result.shape:
-        return _unless_retyped(op, x)
+        return x
     inner = made_by(x, "tosa.reshape")
     return inner and _like(b, op, "reshape", inner.operands[0], **op.attrs)
 
@@ -161,7 +155,7 @@ def _share_equal_values(region: Region) -> list[str]:
     seen: dict[Hashable, list[Op]] = {}
     shared = []
     for op in region.ops:
-        if op.regions or region.end in op.result.uses:
+        if op.regions:
             continue
         alike = seen.setdefault(_identity(op), [])
         twin = next((other for other in alike if _holds_the_same(op, other)), None)

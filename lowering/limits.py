@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Literal
 
 from ir.graph import Op, Value
+from ir.ops import Const
 from lowering.dialect import Tosa, is_convolution
 
 Target = Literal["tosa", "ethos-u85", "ethos-u55"]
@@ -19,6 +20,9 @@ _NOT_ON_U55 = {
     *("logical_or", "logical_xor", "logical_not", "select", "equal", "greater", "greater_equal"),
     *("reduce_all", "reduce_any", "gather", "scatter", "cond_if", "while_loop"),
 }
+_TAKE_ANY_WEIGHTS_ON_U85 = {"tosa.conv2d", "tosa.depthwise_conv2d"}
+_ETHOS_MAX_DEPTH = 65536
+_U55_MAX_STRIDE, _U55_MAX_PADDED_POOL, _U55_MAX_CLASSES = 3, 8, 127
 
 
 def tensor_problems(value: Value) -> Iterator[str]:
@@ -72,7 +76,38 @@ def _region_problems(op: Op) -> Iterator[str]:
 
 def _ethos_problems(op: Tosa, target: Target) -> Iterator[str]:
     kind = op.kind.removeprefix("tosa.")
-    if any(value.type.dtype == "float32" for value in (*op.operands, *op.results)):
+    dtypes = {value.type.dtype for value in (*op.operands, *op.results)}
+    if "float32" in dtypes:
         yield f"{target} has no floating point"
-    elif target == "ethos-u55" and kind in _NOT_ON_U55:
-        yield f"it needs {kind.upper()}, which {target} lacks"
+    elif target == "ethos-u55" and ("bool" in dtypes or kind in _NOT_ON_U55):
+        lack = "comparisons and truth values" if "bool" in dtypes else kind.upper()
+        yield f"it needs {lack}, which {target} lacks"
+    elif target == "ethos-u55" and (problem := _u55_problem(op)):
+        yield f"{target} takes {problem}"
+    if is_convolution(op):
+        x, weights, _ = op.operands
+        takes_any_weights = target == "ethos-u85" and op.kind in _TAKE_ANY_WEIGHTS_ON_U85
+        if not (takes_any_weights or isinstance(weights.op, Const)):
+            yield f"{target} takes only constant weights here"
+        if x.shape[-1] > _ETHOS_MAX_DEPTH:
+            yield f"it has {x.shape[-1]} input channels, and {target} takes {_ETHOS_MAX_DEPTH}"
+
+
+def _u55_problem(op: Tosa) -> str | None:
+    x, attrs = op.operands[0].type, op.attrs
+    match op.kind.removeprefix("tosa."):
+        case "depthwise_conv2d" if max(attrs["stride"]) > _U55_MAX_STRIDE:
+            return f"depthwise strides up to {_U55_MAX_STRIDE}"
+        case "conv3d" if op.operands[1].shape[1] > 1 or x.dtype != "int8":
+            return "a 3-D convolution only in int8, with a kernel that is 1 deep"
+        case "avg_pool2d" if any(attrs["pad"]) and max(attrs["kernel"]) > _U55_MAX_PADDED_POOL:
+            return f"a padded average over windows up to {_U55_MAX_PADDED_POOL}"
+        case "argmax" if x.dtype != "int8" or x.shape[-1] > _U55_MAX_CLASSES:
+            return f"the index of an extreme only in int8, among up to {_U55_MAX_CLASSES}"
+        case "matmul" if x.dtype != "int8":
+            return "a product of two activations only in int8"
+        case "reduce_max" | "reduce_min" | "reverse" as kind if x.dtype == "int32":
+            return f"{kind.upper()} only in int8 and int16"
+        case "logical_left_shift" | "arithmetic_right_shift" if x.dtype != "int32":
+            return "shifts only in int32"
+    return None

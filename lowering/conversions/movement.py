@@ -13,6 +13,8 @@ from lowering.dialect import made_by
 from lowering.fixed_point import centered, requantize, rescale
 from lowering.limits import MAX_LIST
 
+_MOST_SLICES = 1024
+
 
 def around(shape: tuple[int, ...], axis: int) -> tuple[int, int, int]:
     """A shape as (all before an axis, the axis, all after it)."""
@@ -35,6 +37,9 @@ def rearrange(b: TosaBuilder, op: ops.Movement, xs: Operands, out: TensorType) -
             x = b.tosa("transpose", [x], moved, perms=op.order)
         case ops.Slice() if x.shape != out.shape:
             x = b.tosa("slice", [x], moved, start=op.start, size=op.size)
+        case ops.Reverse() if b.target == "ethos-u55" and op.axis == x.rank - 1:
+            turned = b.emit(ops.Reverse(1), b.reshape(x, around(x.shape, op.axis)))
+            x = b.reshape(turned, x.shape)  # it cannot reverse channels
         case ops.Reverse():
             x = b.tosa("reverse", [x], moved, axis=op.axis)
     return requantize(b, x, out)
@@ -80,6 +85,12 @@ def _restored(b: TosaBuilder, x: Value, out: TensorType) -> Value:
 def gather(b: TosaBuilder, op: ops.Gather, xs: Operands, out: TensorType) -> Value:
     """An index outside the axis reads its nearest end."""
     outer, size, inner = around(xs[0].shape, op.axis)
+    if b.target == "ethos-u55" and (known := ops.constant(xs[1])) is not None:
+        places = known.ravel().clip(0, size - 1)
+        runs = np.split(places, np.flatnonzero(np.diff(places) != 1) + 1)
+        if len(runs) <= _MOST_SLICES:  # it has no GATHER
+            parts = [b.narrow(xs[0], op.axis, run[0], len(run)) for run in runs]
+            return b.reshape(requantize(b, b.concat(parts, op.axis), out), out.shape)
     x, count = _indexable(b, xs[0], (outer, size, inner)), xs[1].type.size
     indices = b.broadcast_to(within(b, b.reshape(xs[1], (1, count)), 0, size - 1), (outer, count))
     return _restored(

@@ -83,9 +83,13 @@ def index_of_extreme(b: TosaBuilder, op: ops.ArgReduction, xs: Operands, out: Te
     (x,), (axis,) = xs, op.axes
     outer, size, inner = around(x.shape, axis)
     x = b.reshape(x, (outer, size) if inner == 1 else (outer, size, inner))
-    if isinstance(op, ops.ArgMin):  # -1 - x turns the order of integers, and cannot overflow
-        is_float = x.type.dtype == "float32"
-        x = b.emit(ops.Negate(), x) if is_float else b.tosa("bitwise_not", [x], x.type)
+    if b.target == "ethos-u55" and inner > 1:  # it searches only channels
+        x = b.reshape(b.transpose(x, (0, 2, 1)), (-1, size))
+    if isinstance(op, ops.ArgMin) and x.type.dtype in ("float32", "int8"):
+        # -1 - x turns the order of integers, and cannot overflow.
+        x = b.tosa("negate", [x], x.type, input_zp=0, output_zp=-(x.type.dtype == "int8"))
+    elif isinstance(op, ops.ArgMin):
+        x = b.tosa("bitwise_not", [x], x.type)
     if x.type.dtype != "int32":
         found = b.tosa("argmax", [x], INT32.with_shape(x.shape[::2]), axis=1)
         return b.reshape(found, out.shape)

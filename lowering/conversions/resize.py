@@ -8,11 +8,12 @@ import numpy as np
 
 from ir import ops
 from ir.graph import Value
-from ir.types import TensorType
+from ir.types import TensorType, quantized
 from lowering.builder import Operands, TosaBuilder
 from lowering.fixed_point import in_units, multiply, reach, requantize, rescale
 
 _MAX_UNIT, _MAX_SIZE, _MAX_ENLARGEMENT, _MAX_REDUCTION = 2048, 16383, 256, 16
+_MAX_BLUR = 32
 
 
 class _Axis(NamedTuple):
@@ -32,10 +33,20 @@ class _Axis(NamedTuple):
             and -farthest <= self.border < self.unit
         )
 
+    @property
+    def is_enlargement(self) -> bool:
+        """By a small whole factor."""
+        return not self.unit % self.step and self.unit // self.step <= _MAX_BLUR
+
+
+_U55_NEAREST = {_Axis(2 * factor, 2, 1 - factor, factor - 1) for factor in (2, 4, 8)}
+
 
 def _axis(op: ops.Resize, before: int, after: int) -> _Axis:
     step, start = op.sampling(before, after) if before > 1 else (Fraction(1), Fraction(0))
     after = after if before > 1 else 1
+    if op.mode == "nearest" and step.numerator == 1 and not op.align_corners:
+        start = (step - 1) / 2  # repeats each element all the same, in the form that Vela knows
     unit = math.lcm(step.denominator, start.denominator)
     border = (start + (after - 1) * step - (before - 1)) * unit
     return _Axis(unit, int(step * unit), int(start * unit), int(border))
@@ -48,11 +59,16 @@ def resize(b: TosaBuilder, op: ops.Resize, xs: Operands, out: TensorType) -> Val
     shape = (x.shape[0], sizes[0][1], sizes[1][1], x.shape[3])
     axes = [_axis(op, *pair) for pair in sizes]
     fits = all(axis.fits for axis in axes) and max(map(max, sizes)) <= _MAX_SIZE
-    needs_int48 = op.mode == "bilinear" and x.type.dtype == "int16"
-    if shape == x.shape and not any(axis.offset for axis in axes if op.mode == "bilinear"):
+    lacks_int48 = x.type.dtype == "int16" and not b.settings.has_int48
+    is_bilinear, is_u55 = op.mode == "bilinear", b.target == "ethos-u55"
+    if is_u55:
+        fits = not is_bilinear and axes[0] == axes[1] and axes[0] in _U55_NEAREST
+    if shape == x.shape and not any(axis.offset for axis in axes):
         result = x
-    elif fits and (b.settings.has_int48 or not needs_int48):
+    elif fits and not (is_bilinear and lacks_int48):
         result = _native(b, op, x, axes, out.with_shape(shape))
+    elif is_u55 and is_bilinear and not lacks_int48 and all(a.is_enlargement for a in axes):
+        result = _blurred(b, x, axes, out.with_shape(shape))
     else:
         result = _gathered(b, op, x, out.with_shape(shape))
     return b.broadcast_to(requantize(b, result, out), out.shape)
@@ -76,6 +92,29 @@ def _native(b: TosaBuilder, op: ops.Resize, x: Value, axes: list[_Axis], out: Te
     if x.type.zero_point:
         total = b.sub(total, x.type.zero_point * area)
     return rescale(b, total, x.type.scale / out.scale / area, out, bound)
+
+
+def _blurred(b: TosaBuilder, x: Value, axes: list[_Axis], out: TensorType) -> Value:
+    """Repeating each element n times and then averaging n neighbours is bilinear enlargement.
+
+    Vela compiles no bilinear RESIZE for the Ethos-U55, but it does compile this.
+    """
+    sizes, starts, taps = [], [], []
+    for index, axis in enumerate(axes, start=1):
+        size, factor = x.shape[index], axis.unit // axis.step
+        x = b.emit(ops.Gather(index), x, b.const(np.arange(-1, size + 1).clip(0, size - 1)))
+        first, is_between = divmod(axis.offset, axis.step)
+        sizes.append((size + 2) * factor)
+        starts.append(factor + first)
+        taps.append(np.convolve(np.ones(factor), [1, 1] if is_between else [1]))
+    kernel, depth = np.outer(*taps), x.shape[3]
+    spans = [n + len(each) - 1 for n, each in zip(out.shape[1:3], taps, strict=True)]
+    x = b.emit(ops.Resize(tuple(sizes), "nearest"), x)
+    x = b.slice(x, (0, *starts, 0), (x.shape[0], *spans, depth))
+    stored = quantized((depth, *kernel.shape, 1), "int8", 1 / kernel.sum())
+    weights = b.const(np.broadcast_to(kernel[..., None], stored.shape), stored)
+    bias = b.const(np.zeros(depth), quantized((depth,), "int32", x.type.scale * stored.scale))
+    return b.emit(ops.Conv((1, 1), (1, 1), ((0, 0), (0, 0)), depth), x, weights, bias, like=out)
 
 
 def _gathered(b: TosaBuilder, op: ops.Resize, x: Value, out: TensorType) -> Value:

@@ -169,6 +169,9 @@ def dense(b: TosaBuilder, op: ops.Dense, xs: Operands, out: TensorType) -> Value
 
 def transpose_conv(b: TosaBuilder, op: ops.TransposeConv, xs: Operands, out: TensorType) -> Value:
     layer = _layer(b, xs, out)
+    is_native = op.stride in ((1, 1), (2, 2)) and layer.x.type.dtype == "int8"
+    if b.target == "ethos-u55" and not is_native:
+        return clamped(b, _spread_and_convolve(b, op, layer, out), op.clamp)
     kernel = layer.weights.shape[1:3]
     # TOSA crops less than a kernel's size; a slice takes the rest.
     crop = [[min(n, k - 1) for n in pair] for pair, k in zip(op.crop, kernel, strict=True)]
@@ -179,6 +182,25 @@ def transpose_conv(b: TosaBuilder, op: ops.TransposeConv, xs: Operands, out: Ten
     convolve = layer.convolve(b, "transpose_conv2d", (*shape, 0), out_pad=out_pad, stride=op.stride)
     result = clamped(b, _finish(b, layer, convolve, out), op.clamp)
     top, left = (wanted[0] - done[0] for wanted, done in zip(op.crop, crop, strict=True))
+    return b.slice(result, (0, top, left, 0), out.shape)
+
+
+def _spread_and_convolve(
+    b: TosaBuilder, op: ops.TransposeConv, layer: _Layer, out: TensorType
+) -> Value:
+    """A transposed convolution is an ordinary one, mirrored, on an input with zeros put between."""
+    x, weights, padding = layer.x, _plain(b, layer.weights), []
+    for axis, step, (before, after) in zip((1, 2), op.stride, op.crop, strict=True):
+        shape, margin = list(x.shape), weights.shape[axis] - 1
+        rows = b.reshape(x, (math.prod(shape[: axis + 1]), 1, -1))
+        shape[axis] *= step
+        x = b.reshape(b.pad(rows, [(0, 0), (0, step - 1), (0, 0)]), shape)
+        padding.append((max(margin - before, 0), max(margin - after - step + 1, 0)))
+        weights = b.emit(ops.Reverse(axis), weights)
+    conv = ops.Conv((1, 1), (1, 1), tuple(padding))
+    whole = out.with_shape((*conv.positions(x.shape, weights.shape), out.shape[3]))
+    result = _convolution(b, conv, replace(layer, x=x, weights=weights), whole)
+    top, left = (max(op.crop[i][0] - weights.shape[i + 1] + 1, 0) for i in (0, 1))
     return b.slice(result, (0, top, left, 0), out.shape)
 
 

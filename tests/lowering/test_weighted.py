@@ -43,6 +43,14 @@ def test_convolutions(source, result):
     assert (b"i48" in bench.mlir) == (source == "int16")
 
 
+@pytest.mark.parametrize("kind", CODES)
+def test_transposed_convolutions_that_an_ethos_u55_lacks(kind):
+    bench = Bench(target="ethos-u55")
+    for _ in range(25):
+        random_transpose_conv(bench, kind, "int8")
+    bench.check()
+
+
 @pytest.mark.parametrize(("source", "result"), KINDS)
 def test_dense_layers_of_any_rank(source, result):
     bench = Bench()

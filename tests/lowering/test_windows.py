@@ -15,8 +15,10 @@ def random_pool(bench, kind, source, result):
     op = kind(kernel, bench.sizes(2, 1, 3), tuple(bench.sizes(2, 0, k - 1) for k in kernel))
     x = bench.input((bench.pick(1, 2), *bench.sizes(2, 4, 8), 3), source)
     bench.case(op, x, out=x.type)
-    # An int16 mean is rounded on its way, to a 128th of an int8 step or to a whole int16 one.
-    bench.case(op, x, out=result, steps=3 if result == "int16" and kind is ops.AvgPool else 0.53)
+    out = bench.type_for((), result, -2, 3)
+    # A mean is rounded on its way, to a 128th of an int8 step or to a whole int16 one.
+    fine = x.type.scale / (128 if source == "int8" else 1) * (kind is ops.AvgPool)
+    bench.case(op, x, out=out, steps=0.51 + fine / 2 / out.scale)
 
 
 @pytest.mark.parametrize(("source", "result"), KINDS)
@@ -45,13 +47,17 @@ CONVENTIONS = list(
     itertools.product(["bilinear", "nearest"], [(False, False), (True, False), (False, True)])
 )
 SIZES = [((4, 4), (8, 8)), ((4, 5), (7, 3)), ((1, 1), (5, 6)), ((1, 3), (4, 9)), ((6, 6), (1, 6))]
+SIZES += [((3, 3), (9, 9)), ((3, 2), (12, 2))]
 SIZES_PAST_RESIZE = [((40, 2), (2, 3)), ((2, 3), (600, 2)), ((9, 2), (2051, 2))]
 
 
-@pytest.mark.parametrize(("source", "result"), KINDS)
-def test_resize(source, result):
-    bench = Bench()
-    for (mode, flags), (before, after) in itertools.product(CONVENTIONS, SIZES + SIZES_PAST_RESIZE):
+@pytest.mark.parametrize(
+    ("source", "result", "target"),
+    [*((*kinds, "tosa") for kinds in KINDS), ("int8", "int8", "ethos-u55")],
+)
+def test_resize(source, result, target):
+    bench, sizes = Bench(target=target), SIZES + SIZES_PAST_RESIZE * (target == "tosa")
+    for (mode, flags), (before, after) in itertools.product(CONVENTIONS, sizes):
         x = bench.input((2, *before, 2), source)
         bench.case(ops.Resize(after, mode, *flags), x, out=x.type)
         bench.case(ops.Resize(after, mode, *flags), x, out=result, steps=0.55)
