@@ -7,9 +7,11 @@ pass the job writes its process id to `started` in there, and waits for an order
 import json
 import os
 import time
+from importlib import import_module
 from pathlib import Path
 
 import tosaq
+from tosaq import catalog
 from tosaq.events import Event
 
 
@@ -48,4 +50,7 @@ def _steer(quantize):
     return steered
 
 
+# What tosaq.preload does, but for TensorFlow.
+import_module("tosa_tools.tosa_reference_model")
+catalog.describe_passes()
 tosaq.quantize = _steer(tosaq.quantize)
