@@ -11,6 +11,7 @@ from ir.rewrite import apply_rules, erase_dead, producer, rewrites, sole_produce
 from quant import recognize
 from quant.matching import cluster, cone, is_sealed, per_channel_constant, scalar_constant
 from quant.prepare import fold_constant
+from quant.statistics import SENTINEL
 from quant.trained import absorb_quantize, drop_dequantize
 
 
@@ -79,6 +80,15 @@ def expand_power(op: ops.Pow, b: Builder) -> Value | None:
         return None
     exponent = b.mul(b.emit(ops.Log(), b.clamp(op.lhs, 1e-6)), op.rhs)
     return b.emit(ops.Exp(), exponent, like=op.result.type)
+
+
+@rewrites(ops.Comparison)
+def settle_comparison_with_infinity(op: ops.Comparison, b: Builder) -> Value | None:
+    """No code reaches a constant that stands for infinity, and no type could store it."""
+    numbers = [scalar_constant(value) or 0 for value in op.operands]
+    if max(map(abs, numbers)) < SENTINEL:
+        return None
+    return b.broadcast_to(b.const(op.evaluate(*map(np.asarray, numbers))), op.result.shape)
 
 
 @rewrites(ops.Add)
@@ -156,7 +166,7 @@ def lift(graph: Graph, narrow: bool) -> Counter[str]:
     """`narrow` says that weighted layers are to read int8."""
     edges = [drop_dequantize, absorb_quantize]
     counts = apply_rules(graph, [fold_constant, *recognize.RULES])
-    counts += apply_rules(graph, [*edges, expand_formula])
+    counts += apply_rules(graph, [*edges, expand_formula, settle_comparison_with_infinity])
     counts += lift_chains(graph)
     if expanded := apply_rules(graph, [fold_constant, expand_power, lift_scale_and_shift]):
         counts += expanded + lift_chains(graph)

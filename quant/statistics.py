@@ -21,7 +21,7 @@ Summary = TypeVar("Summary")
 
 HISTOGRAM_BINS = 2048
 _HISTOGRAM_VALUES_A_SAMPLE = 1 << 15
-_SENTINEL = 1e30  # such numbers stand for infinity in pads and masks
+SENTINEL = 1e30  # such numbers stand for infinity in pads and masks
 _SECONDS_A_CALL, _SECONDS_A_MULTIPLY, _SECONDS_AN_ELEMENT = 2e-5, 4e-11, 2e-9
 
 
@@ -88,9 +88,9 @@ class Extremes:
     def of_finite(cls, x: Array, by_channel: bool) -> "Extremes":
         found = cls.of(x, by_channel)
         low, high = found.bounds
-        if -_SENTINEL < low <= high < _SENTINEL:
+        if -SENTINEL < low <= high < SENTINEL:
             return found
-        return cls.of(np.where(np.abs(x) < _SENTINEL, x, 0), by_channel)
+        return cls.of(np.where(np.abs(x) < SENTINEL, x, 0), by_channel)
 
 
 def _largest_divisor(number: int, at_most: int) -> int:

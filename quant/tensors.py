@@ -120,6 +120,8 @@ def share_types(graph: Graph) -> list[list[Value]]:
             if len(sources) == 1:
                 passes_to[op.result] = sources[0]
             for value in sources:
+                if value.type.quant and isinstance(op, ops.Pad) and op.fill:
+                    continue  # the fill may lie outside a range that came with the model
                 is_buffer = isinstance(op, ops.Scatter) and value is op.operands[0]
                 if len(sources) == 1 or is_buffer or is_private(value):
                     join(value, op.result)
