@@ -4,7 +4,7 @@ import itertools
 
 import numpy as np
 import tensorflow as tf
-from tensorflow.python.framework.op_def_library import apply_op
+from tensorflow.core.framework.attr_value_pb2 import AttrValue
 
 from tests.tensorflow_cases.case import case
 from tests.tensorflow_models import reals, v1, weights
@@ -186,11 +186,24 @@ def matrix_products(rng, x, y, m):
     ]
 
 
+def _grappled(op, x, kernel, extras, fused, **window):
+    """Grappler's ops have no Python function."""
+    given = {"fused_ops": AttrValue(list={"s": [name.encode() for name in fused]})}
+    given |= {"T": AttrValue(type=1), "num_args": AttrValue(i=len(extras))}
+    if window:
+        given["TArgs"] = AttrValue(list={"type": [1] * len(extras)})
+        given["num_host_args"] = AttrValue(i=0)
+        given["strides"] = AttrValue(list={"i": window["strides"]})
+        given["padding"] = AttrValue(s=window["padding"].encode())
+    operands = [tf.convert_to_tensor(each) for each in (x, kernel, *extras)]
+    return x.graph.create_op(op, operands, [tf.float32], name="fused", attrs=given).outputs[0]
+
+
 def _unfused(rng, x):
     kernel, bias, matrix = weights(rng, 3, 3, 4, 4), weights(rng, 4), weights(rng, 4, 4)
     y = tf.nn.conv2d(x, kernel, 1, "SAME")
     normal = v1.nn.fused_batch_norm(y, *statistics(rng, 4), epsilon=1e-4, is_training=False)[0]
-    dense = tf.nn.leaky_relu(x[0, 0] @ matrix + bias, 0.3)
+    dense = tf.nn.leaky_relu(x[0, 0] @ matrix + bias, 0.2)
     return {"bias": tf.nn.relu6(y + bias), "norm": normal, "dense": dense}
 
 
@@ -198,15 +211,10 @@ def _unfused(rng, x):
 def fused_by_grappler(rng, x):
     kernel, bias, matrix = weights(rng, 3, 3, 4, 4), weights(rng, 4), weights(rng, 4, 4)
 
-    def conv(fused, *extras):
-        window = {"strides": [1] * 4, "padding": "SAME", "explicit_paddings": []}
-        operands = {"input": x, "filter": kernel, "args": extras, "host_args": []}
-        operands["fused_ops"] = fused
-        return apply_op("_FusedConv2D", "conv", **operands, **window, num_args=len(extras))
-
-    dense = {"a": x[0, 0], "b": matrix, "args": [bias], "fused_ops": ["BiasAdd", "LeakyRelu"]}
+    window = {"strides": [1] * 4, "padding": "SAME"}
+    normal = statistics(rng, 4)
     return {
-        "bias": conv(["BiasAdd", "Relu6"], bias),
-        "norm": conv(["FusedBatchNorm"], *statistics(rng, 4)),
-        "dense": apply_op("_FusedMatMul", "dense", **dense, leakyrelu_alpha=0.3),
+        "bias": _grappled("_FusedConv2D", x, kernel, [bias], ["BiasAdd", "Relu6"], **window),
+        "norm": _grappled("_FusedConv2D", x, kernel, normal, ["FusedBatchNorm"], **window),
+        "dense": _grappled("_FusedMatMul", x[0, 0], matrix, [bias], ["BiasAdd", "LeakyRelu"]),
     }
