@@ -43,8 +43,10 @@ class Evaluator:
         self._constants = {
             op.result: op.evaluate() for op in graph.body.walk() if isinstance(op, ops.Const)
         }
-        self._ops = [op for op in graph.body.ops if not isinstance(op, ops.Const)]
-        self._dead = last_reads([*map(reads, self._ops), graph.body.outputs])
+        self._ops = {graph.body: _computed(graph.body)} | {
+            region: _computed(region) for op in graph.body.walk() for region in op.regions
+        }
+        self._dead = last_reads([*map(reads, self._ops[graph.body]), graph.body.outputs])
 
     def start(self, inputs: Sequence[Array], hook: Hook = snap_to_type) -> Known:
         """What is known before the first op."""
@@ -53,7 +55,7 @@ class Evaluator:
 
     def run(self, inputs: Sequence[Array], hook: Hook = snap_to_type) -> list[Array]:
         known = self.start(inputs, hook)
-        for op, dead in zip(self._ops, self._dead, strict=False):
+        for op, dead in zip(self._ops[self._body], self._dead, strict=False):
             self.step(op, known, hook)
             for value in dead:
                 del known[value]
@@ -61,17 +63,24 @@ class Evaluator:
 
     def step(self, op: Op, known: Known, hook: Hook = snap_to_type) -> None:
         """Adds one op's results to what is known."""
-        operands = [known[value] for value in op.operands]
-        if isinstance(op, ops.While):
-            results = self._loop(op, operands, known, hook)
-        elif isinstance(op, ops.If):
-            results = self._enter(op.regions[0 if operands[0] else 1], (), known, hook)
-        else:
-            results = [evaluate_op(op, operands)]
-        for value, result in zip(op.results, results, strict=True):
-            known[value] = hook(value, result)
+        with np.errstate(all="ignore"):
+            self._run_ops((op,), known, hook)
 
-    def _loop(self, op: ops.While, carried: list[Array], known: Known, hook: Hook) -> list[Array]:
+    def _run_ops(self, run: Sequence[Op], known: Known, hook: Hook) -> None:
+        for op in run:
+            operands = [known[value] for value in op.operands]
+            if op.regions and isinstance(op, ops.ControlFlow):
+                results = self._control(op, operands, known, hook)
+                known.update((v, hook(v, x)) for v, x in zip(op.results, results, strict=True))
+                continue
+            try:
+                known[op.results[0]] = hook(op.results[0], op.evaluate(*operands))
+            except InvalidOp as error:
+                raise _cannot_run(op, error) from None
+
+    def _control(self, op: Op, carried: list[Array], known: Known, hook: Hook) -> list[Array]:
+        if isinstance(op, ops.If):
+            return self._enter(op.regions[0 if carried[0] else 1], (), known, hook)
         condition, body = op.regions
         for _ in range(self._loop_steps + 1):
             if not self._enter(condition, carried, known, hook)[0]:
@@ -84,13 +93,19 @@ class Evaluator:
         )
 
     def _enter(self, body: Region, args: Sequence[Array], known: Known, hook: Hook) -> list[Array]:
-        known.update((v, hook(v, x)) for v, x in zip(body.args, args, strict=True))
-        for op in body.ops:
-            if isinstance(op, ops.Const):
-                known[op.result] = self._constants[op.result]
-            else:
-                self.step(op, known, hook)
+        for value, x in zip(body.args, args, strict=True):
+            known[value] = hook(value, x)
+        self._run_ops(self._ops[body], known, hook)
         return [known[value] for value in body.outputs]
+
+
+def _computed(region: Region) -> list[Op]:
+    return [op for op in region.ops if not isinstance(op, ops.Const)]
+
+
+def _cannot_run(op: Op, error: InvalidOp) -> TosaqError:
+    detail = f"Layer {op.layer!r} cannot run: {error}. Check the values that reach it."
+    return TosaqError("invalid_values", detail)
 
 
 def evaluate_op(op: Op, operands: Sequence[Array]) -> Array:
@@ -98,8 +113,7 @@ def evaluate_op(op: Op, operands: Sequence[Array]) -> Array:
         with np.errstate(all="ignore"):
             return op.evaluate(*operands)
     except InvalidOp as error:
-        detail = f"Layer {op.layer!r} cannot run: {error}. Check the values that reach it."
-        raise TosaqError("invalid_values", detail) from None
+        raise _cannot_run(op, error) from None
 
 
 class ConstantValues:

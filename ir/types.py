@@ -102,12 +102,17 @@ class TensorType:
 
     def snap(self, real: Array) -> Array:
         """`decode(encode(real))` for a per-tensor type, in fewer passes over the data."""
-        low, high = self.code_range
-        steps = np.asarray(real * np.float32(1 / self.scale))
+        gain, low, high, scale = self._grid
+        steps = np.asarray(real * gain)
         np.rint(steps, out=steps)
-        steps.clip(low - self.zero_point, high - self.zero_point, out=steps)
-        steps *= np.float32(self.scale)
+        steps.clip(low, high, out=steps)
+        steps *= scale
         return steps
+
+    @cached_property
+    def _grid(self) -> list[Array]:
+        low, high = (code - self.zero_point for code in self.code_range)
+        return [np.array(x, np.float32) for x in (1 / self.scale, low, high, self.scale)]
 
     def _scales(self, rank: int) -> Array:
         assert self.quant is not None

@@ -14,6 +14,8 @@ from quant.samples import Subset
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
+_MOST_ITEMS_A_TASK = 4
+
 
 @dataclass
 class Bench:
@@ -44,11 +46,12 @@ class Bench:
 def _in_order(
     work: Callable[[Item], Result], items: Sequence[Item], threads: int
 ) -> Iterator[Result]:
+    size = min(max(len(items) // (8 * threads), 1), _MOST_ITEMS_A_TASK)
     with ThreadPoolExecutor(threads) as pool:
-        running: deque[Future[Result]] = deque()
-        for item in items:
-            running.append(pool.submit(work, item))
-            if len(running) > 2 * threads:  # few results wait, so memory stays flat
-                yield running.popleft().result()
+        running: deque[Future[list[Result]]] = deque()
+        for start in range(0, len(items), size):
+            running.append(pool.submit(list, map(work, items[start : start + size])))
+            if len(running) > threads:  # few results wait, so memory stays flat
+                yield from running.popleft().result()
         while running:
-            yield running.popleft().result()
+            yield from running.popleft().result()

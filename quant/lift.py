@@ -12,6 +12,7 @@ from quant import recognize
 from quant.matching import cluster, cone, is_sealed, per_channel_constant, scalar_constant
 from quant.prepare import fold_constant
 from quant.statistics import SENTINEL
+from quant.tensors import activations
 from quant.trained import absorb_quantize, drop_dequantize
 
 
@@ -28,10 +29,10 @@ def _is_chainable(op: Op) -> bool:
 def lift_chains(graph: Graph) -> Counter[str]:
     """Pointwise ops on one tensor, such as swish and GELU, become one function for one TABLE."""
     count = 0
-    pending = list(graph.values())[::-1]
+    pending = list(activations(graph))[::-1]
     while pending:
         x = pending.pop()
-        parts = cluster(x, _is_chainable) if x.type.is_real and x.uses else []
+        parts = cluster(x, _is_chainable) if x.uses else []
         for end in reversed(parts):
             formula = cone(end, parts)
             lone = len(formula) == 1 and not isinstance(end, ops.Pow | ops.Div)

@@ -1,5 +1,6 @@
 """prepare-lifting: decomposes batch norm, folds constants, and fuses what follows a layer into it."""
 
+import functools
 import math
 from collections import Counter
 
@@ -111,6 +112,27 @@ def split_off_computed_bias(layer: ops.Weighted, b: Builder) -> Value | None:
     return b.emit(ops.Add(clamp=layer.clamp), plain, layer.bias, like=layer.result.type)
 
 
+@rewrites(ops.Dense)
+def split_recurrent_dense(dense: ops.Dense, b: Builder) -> Value | None:
+    """[x, h] * W  ->  x * U + h * V in a loop: a cell's input and state have unlike ranges."""
+    reshape = producer(dense.x, ops.Reshape)
+    joined = producer(reshape.operands[0] if reshape else dense.x, ops.Concat)
+    in_loop = dense.parent is not None and isinstance(dense.parent.owner, ops.While)
+    if joined is None or not in_loop or dense.result.type.quant or dense.x.type.quant:
+        return None
+    if joined.axis != joined.result.rank - 1 or joined.result.shape[-1] != dense.x.shape[-1]:
+        return None
+    terms, start = [], 0
+    for part in joined.operands:
+        width = part.shape[-1]
+        bias = b.const(np.zeros(dense.bias.shape)) if start else dense.bias
+        x = b.reshape(part, (*dense.x.shape[:-1], width))
+        terms.append(b.emit(ops.Dense(), x, b.narrow(dense.weights, 1, start, width), bias))
+        start += width
+    total = functools.reduce(b.add, terms)
+    return b.clamp(total, *dense.clamp) if dense.clamp else total
+
+
 RULES = (
     fold_constant,
     *simplify.RULES,
@@ -118,6 +140,7 @@ RULES = (
     put_constant_last,
     simplify_constant_operand,
     matmul_to_dense,
+    split_recurrent_dense,
     *fusion.RULES,
 )
 

@@ -12,7 +12,7 @@ from ir import ops
 from ir.builder import Builder
 from ir.evaluator import evaluate_op
 from ir.graph import Op, Value
-from ir.rewrite import erase_dead, producer, rewrites
+from ir.rewrite import erase_dead, producer, rewrites, sole_producer
 from ir.types import Array
 from quant.matching import cluster, cone, is_sealed, probe, scalar_constant
 
@@ -186,4 +186,34 @@ def _reduction_of(value: Value, x: Value, kind: type[ops.Reduction]) -> bool:
     return op is not None and op.operands[0] is x and op.axes == (x.rank - 1,)
 
 
-RULES = (recognize_norm, recognize_prelu, recognize_softmax, recognize_masked_softmax)
+@rewrites(ops.Softmax)
+def drop_softmax_shift(softmax: ops.Softmax, b: Builder) -> Value | None:
+    """One number added to every logit changes nothing, but would hide a mask before it."""
+    add = sole_producer(softmax.operands[0], ops.Add)
+    if add is None or add.clamp or add.lhs.shape != add.result.shape:
+        return None
+    if scalar_constant(add.rhs) is None:
+        return None
+    return b.emit(softmax.detached(), add.lhs, *softmax.operands[1:], like=softmax.result.type)
+
+
+@rewrites(ops.Sqrt)
+def recognize_magnitude(root: ops.Sqrt, b: Builder) -> Value | None:
+    """sqrt(sum x²)  ->  sum(x * x / |x|), which stores no square: those need twice the bits."""
+    reshape = producer(root.operands[0], ops.Reshape)
+    total = sole_producer((reshape or root).operands[0], ops.ReduceSum)
+    square = total and sole_producer(total.operands[0], ops.Mul)
+    if total is None or square is None or square.lhs is not square.rhs or root.result.type.quant:
+        return None
+    direction = b.emit(ops.L2Norm(total.axes, floor=1e-30), square.lhs)
+    return b.reshape(b.emit(total.detached(), b.mul(square.lhs, direction)), root.result.shape)
+
+
+RULES = (
+    recognize_norm,
+    recognize_magnitude,
+    recognize_prelu,
+    recognize_softmax,
+    drop_softmax_shift,
+    recognize_masked_softmax,
+)

@@ -1,7 +1,7 @@
 """Streaming statistics of the float graph, collected apart from the methods that use them."""
 
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -10,7 +10,6 @@ from typing import TypeVar
 import numpy as np
 
 from ir import ops
-from ir.evaluator import snap_to_type
 from ir.graph import Graph, Value
 from ir.types import Array
 from quant.bench import Bench
@@ -20,9 +19,10 @@ from quant.samples import Subset
 Summary = TypeVar("Summary")
 
 HISTOGRAM_BINS = 2048
-_HISTOGRAM_VALUES_A_SAMPLE = 1 << 15
+_HISTOGRAM_VALUES_A_SAMPLE = 1 << 14
+_JOINED_ELEMENTS = 1 << 18
 SENTINEL = 1e30  # such numbers stand for infinity in pads and masks
-_SECONDS_A_CALL, _SECONDS_A_MULTIPLY, _SECONDS_AN_ELEMENT = 2e-5, 4e-11, 2e-9
+_SECONDS_A_CALL, _SECONDS_A_MULTIPLY, _SECONDS_AN_ELEMENT = 1e-5, 4e-11, 2e-9
 
 
 @dataclass(frozen=True)
@@ -128,27 +128,42 @@ def observe(
     stage: str,
     parallel: bool,
 ) -> Iterator[list[tuple[str, Summary]]]:
-    """For each sample in order, a summary of each named value, each time that it is computed."""
+    """For each sample in order, summaries of the named values.
+
+    What a loop computes comes joined along axis 0, since a summary of each step would cost more
+    than the step.
+    """
     watched = {value for value in graph.values() if value.name in names}
+    looped = watched - {*graph.body.args, *(v for op in graph.body.ops for v in op.results)}
     runner = Runner(graph, watched)
 
     def run(row: int) -> list[tuple[str, Summary]]:
-        found = []
+        found: list[tuple[str, Summary]] = []
+        steps: defaultdict[str, list[Array]] = defaultdict(list)
+
+        def flush(name: str) -> None:
+            found.append((name, summarize(name, np.concatenate(steps.pop(name)))))
 
         def hook(value: Value, x: Array) -> Array:
-            if value in watched:
+            if value in looped:
+                steps[value.name].append(x if x.ndim else x[None])
+                if len(steps[value.name]) * x.size > _JOINED_ELEMENTS:
+                    flush(value.name)
+            elif value in watched:
                 found.append((value.name, summarize(value.name, x)))
-            return snap_to_type(value, x)
+            return value.type.snap(x) if value.type.quant else x
 
         runner.run(samples.read(row), hook)
+        for name in list(steps):
+            flush(name)
         return found
 
     return bench.map(stage, run, samples.rows, parallel)
 
 
 def survey(graph: Graph, names: list[str], bench: Bench, by_channel: Collection[str]) -> Survey:
-    def summarize(name: str, x: Array) -> Extremes:
-        return Extremes.of_finite(x, name in by_channel)
+    def summarize(name: str, x: Array) -> tuple[Extremes, int]:
+        return Extremes.of_finite(x, name in by_channel), x.size
 
     extremes: dict[str, Extremes] = {}
     counts: Counter[str] = Counter()
@@ -158,12 +173,12 @@ def survey(graph: Graph, names: list[str], bench: Bench, by_channel: Collection[
     seen = observe(graph, columns, summarize, bench.fit, bench, "calibrate", parallel)
     for row, found in enumerate(seen):
         largest = [0.0] * len(names)
-        for name, each in found:
+        for name, (each, size) in found:
+            counts[name] += size
             extremes[name] = extremes[name] | each if name in extremes else each
             low, high = each.bounds
             largest[columns[name]] = max(largest[columns[name]], -low, high)
         peaks[row] = largest
-        counts.update(name for name, _ in found)
     return Survey(extremes, peaks, _visits(graph, counts, len(bench.fit)))
 
 
@@ -171,9 +186,9 @@ def _visits(graph: Graph, counts: Counter[str], samples: int) -> dict[str, float
     visits = {}
     for op in graph.walk():
         for region in op.regions if isinstance(op, ops.ControlFlow) else ():
-            names = [value.name for inner in region.ops for value in inner.results]
-            most = max((counts[name] for name in names), default=0)
-            visits |= dict.fromkeys(names, most / samples)
+            values = [value for inner in region.ops for value in inner.results]
+            most = max((counts[v.name] / max(v.type.size, 1) for v in values), default=0)
+            visits |= {value.name: most / samples for value in values}
     return visits
 
 
@@ -198,7 +213,7 @@ class FloatModel:
     @cached_property
     def samples(self) -> Subset:
         """As many as the statistics beyond the extremes can afford."""
-        seconds = 2.5 if self.bench.effort == "best" else 0.8
+        seconds = 1.0 if self.bench.effort == "best" else 0.2
         largest = max(value.type.size for value in self.graph.values() if not _is_stored(value))
         fit_in_memory = max((1 << 25) // largest, 1)
         return self.bench.fit.first(min(self.cost.samples_in(seconds, 8), fit_in_memory, 256))
@@ -240,10 +255,15 @@ class FloatModel:
         """Element by element, of the values that those layers read."""
         sums: dict[str, Array] = {}
         counts: Counter[str] = Counter()
-        names = {op.x.name for op in self.layers.values()}
-        for name, x in self.observe(names, lambda name, x: x.copy(), self.samples):
+        shapes = {op.x.name: op.x.shape for op in self.layers.values()}
+
+        def summarize(name: str, x: Array) -> tuple[Array, int]:
+            steps = x.reshape(-1, *shapes[name])
+            return steps.sum(0), len(steps)
+
+        for name, (x, count) in self.observe(shapes, summarize, self.samples):
             sums[name] = np.add(sums[name], x, out=x) if name in sums else x
-            counts[name] += 1
+            counts[name] += count
         return {name: total / np.float32(counts[name]) for name, total in sums.items()}
 
 

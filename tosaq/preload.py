@@ -5,7 +5,9 @@ from importlib import import_module
 
 from tosaq import pipeline, report
 
-for name in ("tosaq.run", "scipy.special", "tosa_tools.tosa_reference_model"):
+_MODULES = ("tosaq.run", "ir.importers.savedmodel.reader", "scipy.special")
+
+for name in (*_MODULES, "tosa_tools.tosa_reference_model"):
     import_module(name)
 pipeline.registry()
 report.tool_versions()

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from ir.errors import InvalidOp
 from ir.graph import Op, Value
 from ir.ops.base import Padding, common_dtype, require
 from ir.types import Array, Shape, TensorType
@@ -149,8 +150,9 @@ class Concat(Movement):
 
 
 def _require_inside(indices: Array, size: int) -> None:
-    outside = indices[(indices < 0) | (indices >= size)]
-    require(not outside.size, f"the index {outside[:1].tolist()} is outside 0 to {size - 1}")
+    outside = indices[indices.astype(np.uint32) >= size]
+    if outside.size:
+        raise InvalidOp(f"the index {outside[0]} is outside 0 to {size - 1}")
 
 
 class Gather(Movement):
@@ -167,7 +169,7 @@ class Gather(Movement):
     def evaluate(self, *operands: Array) -> Array:
         x, indices = operands
         _require_inside(indices, x.shape[self.axis])
-        return np.asarray(np.take(x, indices, self.axis))
+        return np.asarray(x.take(indices, self.axis))
 
 
 class Scatter(Movement):
