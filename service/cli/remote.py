@@ -33,7 +33,6 @@ def run_remotely(
         with httpx.Client(base_url=url, headers=headers, timeout=_TIMEOUT) as http:
             display.stage("uploading")
             job_id = _submit(http, uploads, options)
-            display.note(f"Job {url}/#/jobs/{job_id}")
             job = _follow(http, f"/jobs/{job_id}", display)
             if job["status"] != "succeeded":
                 error = job["error"] or {"code": "canceled", "detail": "The job was canceled."}
@@ -71,6 +70,7 @@ def _follow(http: httpx.Client, job_url: str, display: JobDisplay) -> Any:
     """The job as it ended. Ctrl-C cancels it."""
     last_id, deadline = "0", None
     try:
+        display.note(f"Job {str(http.base_url).rstrip('/')}/#{job_url}")
         while True:
             with suppress(httpx.TransportError):
                 for event_id, name, data in _events(http, job_url, last_id):

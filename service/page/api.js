@@ -19,7 +19,12 @@ const authorization = (key = storedKey()) => (key ? { Authorization: `Bearer ${k
 let asking = null;
 
 async function askForKey() {
-  const key = h("input", { type: "password", required: true, pattern: "[ -~]+", autocomplete: "off" });
+  const key = h("input", {
+    type: "password",
+    required: true,
+    pattern: "[ -~]+",
+    autocomplete: "off",
+  });
   const remember = h("input", { type: "checkbox" });
   const answer = await ask(
     "This service needs a key",
@@ -60,8 +65,11 @@ export const getJson = async (path, signal) => (await request(path, { signal }))
 const constants = new Map();
 
 /** For answers that do not change while the page is open. */
-export async function getOnce(path) {
-  if (!constants.has(path)) constants.set(path, await getJson(path));
+export function getOnce(path) {
+  if (!constants.has(path)) {
+    constants.set(path, getJson(path));
+    constants.get(path).catch(() => constants.delete(path));
+  }
   return constants.get(path);
 }
 

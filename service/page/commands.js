@@ -5,7 +5,8 @@ import { actionButton, copy, fill, h, segmented } from "./dom.js";
 
 const PARTS = ["model", "calibration", "evaluation"];
 
-const quote = (word) => (/^[\w@%+=:,./-]+$/.test(word) ? word : `'${word.replaceAll("'", "'\\''")}'`);
+const quote = (word) =>
+  /^[\w@%+=:,./-]+$/.test(word) ? word : `'${word.replaceAll("'", "'\\''")}'`;
 
 const notAFlag = (name) => (name.startsWith("-") ? `./${name}` : name);
 
@@ -13,7 +14,8 @@ const base = () => new URL(".", location.href).href.replace(/\/$/, "");
 
 function tosaq({ model, ...samples }, options) {
   const words = [`tosaq quantize ${quote(notAFlag(model))}`];
-  for (const [part, name] of Object.entries(samples)) words.push(`--${part} ${quote(notAFlag(name))}`);
+  for (const [part, name] of Object.entries(samples))
+    words.push(`--${part} ${quote(notAFlag(name))}`);
   const nested = {};
   for (const [name, value] of Object.entries(options)) {
     const flag = `--${name.replaceAll("_", "-")}`;
@@ -31,7 +33,8 @@ function curl(names, options) {
     const file = /[,;"\\]/.test(name) ? `"${name.replace(/["\\]/g, "\\$&")}"` : name;
     words.push(`-F ${quote(`${part}=@${file}`)}`);
   }
-  if (Object.keys(options).length) words.push(`--form-string ${quote(`options=${JSON.stringify(options)}`)}`);
+  if (Object.keys(options).length)
+    words.push(`--form-string ${quote(`options=${JSON.stringify(options)}`)}`);
   return words;
 }
 
@@ -58,4 +61,5 @@ export function commandBox() {
   };
 }
 
-export const fileNames = (job) => Object.fromEntries(PARTS.map((part) => [part, job[`${part}_name`]]));
+export const fileNames = (job) =>
+  Object.fromEntries(PARTS.map((part) => [part, job[`${part}_name`]]));

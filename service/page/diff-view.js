@@ -15,7 +15,11 @@ const MODES = {
 /** `show({diff, ir})` takes a function for each text, which may return a promise. */
 export function diffViewer() {
   const pane = h(".diff", { tabindex: 0, role: "region", "aria-label": "Diff" });
-  const box = h("input", { type: "search", placeholder: "Search", "aria-label": "Search the diff" });
+  const box = h("input", {
+    type: "search",
+    placeholder: "Search",
+    "aria-label": "Search the diff",
+  });
   const tally = h("span.muted.tally", { role: "status" });
   const observer = new IntersectionObserver(
     (entries) => entries.forEach(({ isIntersecting, target }) => isIntersecting && build(target)),
@@ -56,7 +60,10 @@ export function diffViewer() {
   function build(block) {
     if (!block || block.firstChild) return;
     const start = Number(block.dataset.start);
-    fill(block, rows.slice(start, start + BLOCK).map((row) => drawRow(row, search)));
+    fill(
+      block,
+      rows.slice(start, start + BLOCK).map((row) => drawRow(row, search)),
+    );
   }
 
   function goTo(hit) {
@@ -69,17 +76,28 @@ export function diffViewer() {
     const row = block.children[hits[at] % BLOCK];
     row.classList.add("current");
     pane.scrollTop = row.offsetTop - pane.clientHeight / 3;
+    row.scrollIntoView({ block: "nearest" });
   }
 
   box.oninput = draw;
   box.onkeydown = (event) => event.key === "Enter" && goTo(at + (event.shiftKey ? -1 : 1));
   const stepper = (label, sign, step) =>
-    h("button.button.small", { type: "button", "aria-label": label, onclick: () => goTo(at + step) }, sign);
+    h(
+      "button.button.small",
+      { type: "button", "aria-label": label, onclick: () => goTo(at + step) },
+      sign,
+    );
   const modes = segmented("View", Object.keys(MODES), mode, (chosen) => {
     mode = chosen;
     if (source) load();
   });
-  const finder = h(".finder", tally, box, stepper("Previous match", "↑", -1), stepper("Next match", "↓", 1));
+  const finder = h(
+    ".finder",
+    tally,
+    box,
+    stepper("Previous match", "↑", -1),
+    stepper("Next match", "↓", 1),
+  );
   return {
     element: h(".viewer", h(".toolbar", modes, finder), pane),
     show(texts) {

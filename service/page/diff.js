@@ -9,10 +9,18 @@ function parse(diff) {
   return lines.map((line) => {
     const kind = KINDS[line[0]];
     if (kind === "hunk") {
-      [before, after] = line.match(/-(\d+)\S* \+(\d+)/).slice(1).map(Number);
+      [before, after] = line
+        .match(/-(\d+)\S* \+(\d+)/)
+        .slice(1)
+        .map(Number);
       return { kind, text: line };
     }
-    return { kind, text: line.slice(1), before: kind !== "added" && before++, after: kind !== "removed" && after++ };
+    return {
+      kind,
+      text: line.slice(1),
+      before: kind !== "added" && before++,
+      after: kind !== "removed" && after++,
+    };
   });
 }
 
@@ -37,7 +45,10 @@ function pair({ removed, added }) {
   let [left, right] = [0, 0];
   function fillUpTo(leftEnd, rightEnd) {
     while (left < leftEnd || right < rightEnd) {
-      pairs.push([left < leftEnd ? removed[left++] : null, right < rightEnd ? added[right++] : null]);
+      pairs.push([
+        left < leftEnd ? removed[left++] : null,
+        right < rightEnd ? added[right++] : null,
+      ]);
     }
   }
   removed.forEach((line, index) => {
@@ -53,10 +64,16 @@ function pair({ removed, added }) {
 }
 
 export const unifiedRows = (diff) =>
-  runsOf(diff).flatMap(({ line, removed, added }) => (line ? [[line]] : [...removed, ...added].map((one) => [one])));
+  runsOf(diff).flatMap(({ line, removed, added }) =>
+    line ? [[line]] : [...removed, ...added].map((one) => [one]),
+  );
 
 export const splitRows = (diff) =>
-  runsOf(diff).flatMap(({ line, pairs }) => pairs ?? [line.kind === "hunk" ? [line] : [line, line]]);
+  runsOf(diff).flatMap(
+    ({ line, pairs }) => pairs ?? [line.kind === "hunk" ? [line] : [line, line]],
+  );
 
 export const plainRows = (text) =>
-  (text.match(/[^\n]+/g) ?? []).map((line, index) => [{ kind: "same", text: line, after: index + 1 }]);
+  (text.match(/[^\n]+/g) ?? []).map((line, index) => [
+    { kind: "same", text: line, after: index + 1 },
+  ]);

@@ -9,7 +9,8 @@ function build(create, selector, children) {
     if (name.startsWith("on")) element.addEventListener(name.slice(2), value);
     else if (name.startsWith("--")) element.style.setProperty(name, value);
     else if (name.startsWith("aria-")) element.setAttribute(name, value);
-    else if (value != null && value !== false) element.setAttribute(name, value === true ? "" : value);
+    else if (value != null && value !== false)
+      element.setAttribute(name, value === true ? "" : value);
   }
   return fill(element, children);
 }
@@ -67,7 +68,13 @@ let groups = 0;
 export function segmented(label, choices, chosen, onChoose = () => {}) {
   const name = `group-${groups++}`;
   const radio = (value) =>
-    h("input", { type: "radio", name, value, checked: value === chosen, onchange: () => onChoose(value) });
+    h("input", {
+      type: "radio",
+      name,
+      value,
+      checked: value === chosen,
+      onchange: () => onChoose(value),
+    });
   const labels = choices.map((value) => h("label", radio(value), h("span", value)));
   return h(".segmented", { role: "radiogroup", "aria-label": label }, labels);
 }

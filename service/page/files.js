@@ -21,8 +21,17 @@ export function dropZone(title, hint, onChange) {
     { type: "button", "aria-label": `${title}: Remove`, onclick: () => choose([]) },
     "Remove",
   );
-  const pickers = [picker("Choose file", { multiple: true }), picker("Folder", { webkitdirectory: true })];
-  zone.element = h(".drop", { role: "group", "aria-label": title }, h("h2", title), state, h(".actions", pickers, clear));
+  const pickers = [
+    picker("Choose file", { multiple: true }),
+    picker("Folder", { webkitdirectory: true }),
+  ];
+  zone.element = h(
+    ".drop",
+    { role: "group", "aria-label": title },
+    h("h2", title),
+    state,
+    h(".actions", pickers, clear),
+  );
 
   function show(entries) {
     const isLone = entries.length === 1 && !entries[0][0].includes("/");
@@ -31,7 +40,11 @@ export function dropZone(title, hint, onChange) {
     clear.hidden = !zone.file;
     if (!zone.file) return fill(state, h("p.muted", hint));
     const size = bytes(zone.file.size);
-    fill(state, h("strong", zone.file.name), h("p.muted", isLone ? size : `${plural(entries.length, "file")}, ${size}`));
+    fill(
+      state,
+      h("strong", zone.file.name),
+      h("p.muted", isLone ? size : `${plural(entries.length, "file")}, ${size}`),
+    );
   }
 
   function choose(entries) {
@@ -58,7 +71,8 @@ function itemFiles(item) {
 }
 
 async function filesUnder(entry) {
-  if (entry.isFile) return [[entry.fullPath.slice(1), await new Promise((...to) => entry.file(...to))]];
+  if (entry.isFile)
+    return [[entry.fullPath.slice(1), await new Promise((...to) => entry.file(...to))]];
   const [reader, found] = [entry.createReader(), []];
   for (;;) {
     const batch = await new Promise((...to) => reader.readEntries(...to));
@@ -82,7 +96,14 @@ function tar(entries) {
 function member(type, content) {
   const header = new Uint8Array(512);
   const size = content.size.toString(8).padStart(12, "0");
-  const fields = { 0: "file", 100: "0000644", 124: size, 148: " ".repeat(8), 156: type, 257: "ustar  " };
+  const fields = {
+    0: "file",
+    100: "0000644",
+    124: size,
+    148: " ".repeat(8),
+    156: type,
+    257: "ustar  ",
+  };
   for (const [offset, text] of Object.entries(fields)) header.set(encode(text), Number(offset));
   const checksum = header.reduce((sum, byte) => sum + byte);
   header.set(encode(`${checksum.toString(8).padStart(6, "0")}\0`), 148);

@@ -29,7 +29,9 @@ export function bytes(size) {
 export function seconds(time) {
   if (time < 0.001) return "< 1 ms";
   if (time < 1) return `${Math.round(time * 1000)} ms`;
-  return time < 60 ? `${time.toFixed(1)} s` : `${Math.floor(time / 60)} min ${Math.floor(time % 60)} s`;
+  return time < 60
+    ? `${time.toFixed(1)} s`
+    : `${Math.floor(time / 60)} min ${Math.floor(time % 60)} s`;
 }
 
 export function moment(text) {
@@ -40,4 +42,7 @@ export function moment(text) {
 
 /** The seconds that a job has run for, so far or in all. */
 export const runTime = (job) =>
-  Math.max(0, (job.finished_at ? Date.parse(job.finished_at) : Date.now()) - Date.parse(job.started_at)) / 1000;
+  Math.max(
+    0,
+    (job.finished_at ? Date.parse(job.finished_at) : Date.now()) - Date.parse(job.started_at),
+  ) / 1000;

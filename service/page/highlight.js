@@ -8,8 +8,8 @@ const TOKENS = new RegExp(
     /(?<string>"(?:[^"\\]|\\.)*")/,
     /(?<value>%[^\s,:()]+)/,
     /(?<op>(?<=^\s*(?:%[^\s,]+(?:, )?)+ = )[\w.]+|^\s*(?:[a-z]\w*))/,
-    /(?<number>(?<![\w.])-?\d[\d.]*(?:e[-+]?\d+)?(?!\w))/,
-    /\w+|\s+|./,
+    /(?<number>-?\d+(?:\.\d+)?(?:e[-+]?\d+)?(?!\w))/,
+    /#?\w+|\s+|./,
   ]
     .map((pattern) => pattern.source)
     .join("|"),
@@ -18,10 +18,15 @@ const TOKENS = new RegExp(
 
 export function highlight({ text, twin }, search) {
   const known = twin && new Set(twin.text.match(TOKENS));
-  const found = search ? [...text.matchAll(search)].map((hit) => [hit.index, hit.index + hit[0].length]) : [];
-  const tokens = [...text.matchAll(TOKENS)].map((token) => {
+  const found = search
+    ? [...text.matchAll(search)].map((hit) => [hit.index, hit.index + hit[0].length])
+    : [];
+  const isNew = (token) => known && token && !known.has(token[0]);
+  const tokens = [...text.matchAll(TOKENS)].map((token, at, all) => {
+    const differs =
+      isNew(token) || (token[0].length === 1 && isNew(all[at - 1]) && isNew(all[at + 1]));
     const kind = Object.keys(token.groups).find((name) => token.groups[name]);
-    const classes = [kind && `t-${kind}`, known && !known.has(token[0]) && "differs"].filter(Boolean);
+    const classes = [kind && `t-${kind}`, differs && "differs"].filter(Boolean);
     const content = marked(token[0], token.index, found);
     return classes.length ? h(`span.${classes.join(".")}`, content) : content;
   });

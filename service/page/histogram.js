@@ -18,7 +18,11 @@ export function histogram({ low, high, counts }, [from, to]) {
   // Labels face the plot's middle, and the second steps down where they would meet.
   const isCrowded = place(to) - place(from) < 0.35;
   const clip = (value, isSecond) =>
-    h(`span.clip${place(value) > 0.5 ? ".inward" : ""}${isSecond ? ".second" : ""}`, { "--at": place(value) }, h("b", real(value)));
+    h(
+      `span.clip${place(value) > 0.5 ? ".inward" : ""}${isSecond ? ".second" : ""}`,
+      { "--at": place(value) },
+      h("b", real(value)),
+    );
   const description = `Values from ${real(low)} to ${real(high)}, clipped at ${real(from)} and ${real(to)}`;
   return h(
     "figure.histogram",
@@ -32,7 +36,7 @@ export function histogram({ low, high, counts }, [from, to]) {
     h(
       "figcaption.axis",
       h("span", real(least)),
-      h("span", "calibration values, log count; dashes are the clipping points"),
+      h("span", "values seen, log scale; dashed: clipping points"),
       h("span", real(most)),
     ),
   );

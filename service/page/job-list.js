@@ -2,7 +2,7 @@
 
 import { getJson } from "./api.js";
 import { actionButton, fill, h } from "./dom.js";
-import { moment } from "./format.js";
+import { moment, plural } from "./format.js";
 
 const PAGE = 30;
 const LONGEST = 1000;
@@ -39,8 +39,12 @@ export function showJobList(container) {
 function item(job) {
   const href = `#/jobs/${job.id}`;
   const { scheme, effort, rules } = job.options;
-  const state = job.status === "succeeded" ? scheme : job.status;
-  const notes = [state, effort !== "balanced" && effort, rules.length && "rules", moment(job.created_at)];
+  const unusual = [
+    scheme !== "int8" && scheme,
+    effort !== "balanced" && effort,
+    rules.length && plural(rules.length, "rule"),
+  ];
+  const notes = [job.status !== "succeeded" && job.status, moment(job.created_at), ...unusual];
   return h(
     "li",
     h(

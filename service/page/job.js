@@ -19,7 +19,12 @@ const ARTIFACTS = {
 export async function showJob(view, id, query, signal, onStatus) {
   let [job, schema] = await Promise.all([getJson(`jobs/${id}`, signal), getOnce("options")]);
   const options = changedOptions(job.options, schema);
-  const [header, outcome, ports, command] = [h("header.title.split"), h(".stack"), h(""), commandBox()];
+  const [header, outcome, ports, command] = [
+    h("header.title.split"),
+    h(".stack"),
+    h(""),
+    commandBox(),
+  ];
 
   /** Keeps what was chosen in the address, so that a shared link opens the same view. */
   function remember(name, value) {
@@ -27,34 +32,53 @@ export async function showJob(view, id, query, signal, onStatus) {
     history.replaceState(null, "", `#/jobs/${id}?${query}`);
   }
 
-  async function widen(match) {
-    const rules = [...(options.rules ?? []), { match, precision: "int16" }];
-    const next = await rerun(id, { ...options, rules });
-    location.hash = `#/jobs/${next.id}?${new URLSearchParams({ from: id, layer: match })}`;
+  async function runAgain(changes, chosen = {}) {
+    const next = await rerun(id, { ...options, ...changes });
+    location.hash = `#/jobs/${next.id}?${new URLSearchParams({ from: id, ...chosen })}`;
   }
+
+  const widen = (match) =>
+    runAgain(
+      { rules: [...(options.rules ?? []), { match, precision: "int16" }] },
+      { layer: match },
+    );
 
   async function showOutcome() {
     document.title = `${job.model_name} · ${job.status} · tosaq`;
     fill(header, heading(job, options));
     if (isActive(job)) return fill(outcome, live.element, warnings);
-    if (job.status !== "succeeded") return fill(outcome, failure(job), warnings);
-    const reportOf = (id) => getJson(`jobs/${encodeURIComponent(id)}/artifacts/report.json`, signal);
+    if (job.status !== "succeeded") return fill(outcome, failure(job, runAgain), warnings);
+    const reportOf = (id) =>
+      getJson(`jobs/${encodeURIComponent(id)}/artifacts/report.json`, signal);
     const earlier = query.has("from") && reportOf(query.get("from")).catch(() => null);
     const report = await reportOf(id);
     fill(
       outcome,
       verdict(report, job, await earlier),
       warningList(report.warnings),
-      h(".downloads", job.artifacts.map((artifact) => downloadButton(id, artifact))),
+      h(
+        ".downloads",
+        job.artifacts.map((artifact) => downloadButton(id, artifact)),
+      ),
       layersSection(report, query.get("layer"), (name) => remember("layer", name), widen),
     );
-    fill(ports, section("Inputs and outputs", "real = (code − zero point) × scale", interfaceTable(report)));
+    fill(
+      ports,
+      section("Inputs and outputs", "real = (code − zero point) × scale", interfaceTable(report)),
+    );
   }
 
   const [live, warnings] = [progressCard(() => job, signal), h(".stack")];
   const passes = passesSection(id, query.get("pass"), (name) => remember("pass", name));
   command.update(fileNames(job), options);
-  fill(view, header, outcome, passes.element, ports, section("The same from a shell", null, command.element));
+  fill(
+    view,
+    header,
+    outcome,
+    passes.element,
+    ports,
+    section("The same from a shell", null, command.element),
+  );
   await showOutcome();
 
   let [attempt, warned] = [0, []];
@@ -89,7 +113,11 @@ function heading(job, options) {
   return [
     h(
       "",
-      h(".named", h("h1", job.model_name || "model"), h(`span.pill.${job.status}`, { role: "status" }, job.status)),
+      h(
+        ".named",
+        h("h1", job.model_name || "model"),
+        h(`span.pill.${job.status}`, { role: "status" }, job.status),
+      ),
       h("p.muted", facts.join(" · ")),
       chips.length && h(".chips", chips),
     ),
@@ -97,13 +125,18 @@ function heading(job, options) {
       ".actions",
       actionButton("", "Copy link", () => copy(location.href)),
       h("a.button", { href: `#/jobs/${job.id}/rerun` }, "Run again…"),
-      isActive(job) ? actionButton(".danger", "Cancel", cancel) : actionButton(".danger", "Delete", () => remove(job)),
+      isActive(job)
+        ? actionButton(".danger", "Cancel", cancel)
+        : actionButton(".danger", "Delete", () => remove(job)),
     ),
   ];
 }
 
 async function remove(job) {
-  const buttons = [h("button.button", "Keep it"), h("button.button.danger", { value: "yes" }, "Delete")];
+  const buttons = [
+    h("button.button", "Keep it"),
+    h("button.button.danger", { value: "yes" }, "Delete"),
+  ];
   const warning = h("p.muted", "Its uploads and its artifacts go with it, for good.");
   if (!(await ask("Delete this job?", warning, h(".actions", buttons)))) return;
   await request(`jobs/${job.id}`, { method: "DELETE" });
@@ -111,7 +144,11 @@ async function remove(job) {
 }
 
 function progressCard(currentJob, signal) {
-  const [stage, steps, clock] = [h("strong", "Waiting for a worker"), h("span.muted"), h("span.muted.clock")];
+  const [stage, steps, clock] = [
+    h("strong", "Waiting for a worker"),
+    h("span.muted"),
+    h("span.muted.clock"),
+  ];
   const bar = h(".meter.unknown", { role: "progressbar", "aria-label": "Progress" }, h("i"));
   const timer = setInterval(() => {
     const job = currentJob();
@@ -137,20 +174,28 @@ function progressCard(currentJob, signal) {
   return { element: h(".card.progress", h("p", stage, steps, clock), bar), show };
 }
 
-function failure(job) {
+function failure(job, runAgain) {
   const { code, detail } = job.error ?? { detail: "Its files are kept, so it can run again." };
+  const [cut] = detail.match(/\{"outputs": \[(?:"(?:[^"\\]|\\.)*"(?:, )?)+\]\}/) ?? [];
   const isCanceled = job.status === "canceled";
   return h(
     `.notice${isCanceled ? "" : ".failure"}`,
     { role: "alert" },
     h("h2", isCanceled ? "The job was canceled" : "The job failed", code && h("code.chip", code)),
     h("p", detail),
+    cut &&
+      h(
+        "p",
+        actionButton(".primary", "Run again up to those outputs", () => runAgain(JSON.parse(cut))),
+      ),
   );
 }
 
 function downloadButton(id, { name, size }) {
   const label = [h("strong", name), h("span.muted", bytes(size)), h("small", ARTIFACTS[name])];
-  const button = actionButton(".download", label, () => download(`jobs/${id}/artifacts/${name}`, name));
+  const button = actionButton(".download", label, () =>
+    download(`jobs/${id}/artifacts/${name}`, name),
+  );
   button.ariaLabel = `Download ${name}`;
   return button;
 }

@@ -8,8 +8,14 @@ import { changedOptions, optionsForm } from "./options-form.js";
 
 const ZONES = {
   model: ["Model", "Drop a .tflite file, or a SavedModel as a folder, zip or tar."],
-  calibration: ["Calibration", "About 100 typical inputs: .npy, .npz or images. A quantized model needs none."],
-  evaluation: ["Evaluation", "Optional. Other inputs to judge the result on, with labels for top-1."],
+  calibration: [
+    "Calibration",
+    "About 100 typical inputs: .npy, .npz or images. A quantized model needs none.",
+  ],
+  evaluation: [
+    "Evaluation",
+    "Optional. Other inputs to judge the result on, with labels for top-1.",
+  ],
 };
 
 export async function showNewJob(view) {
@@ -33,8 +39,18 @@ export async function showNewJob(view) {
     return `#/jobs/${job.id}`;
   }
 
-  const form = jobForm(h(".zones", zones.map(([, zone]) => zone.element)), options, names, "Quantize", start);
-  const about = "Get integer TOSA 1.0, verified on Arm's reference model, and see what each pass did on the way.";
+  const form = jobForm(
+    h(
+      ".zones",
+      zones.map(([, zone]) => zone.element),
+    ),
+    options,
+    names,
+    "Quantize",
+    start,
+  );
+  const about =
+    "Get integer TOSA 1.0, verified on Arm's reference model, and see what each pass did on the way.";
   fill(view, h("header.title", h("h1", "Quantize a model"), h("p.muted", about)), form);
 }
 
@@ -43,7 +59,10 @@ export async function showRerun(view, id) {
   const options = optionsForm(schema, changedOptions(job.options, schema));
   const start = async () => `#/jobs/${(await rerun(id, options.read())).id}?from=${id}`;
   const files = Object.values(fileNames(job)).filter(Boolean).join(", ");
-  const about = [`With new options, and no new upload: ${files}. `, h("a", { href: `#/jobs/${id}` }, "Back to the job")];
+  const about = [
+    `With new options, and no new upload: ${files}. `,
+    h("a", { href: `#/jobs/${id}` }, "Back to the job"),
+  ];
   fill(
     view,
     h("header.title", h("h1", "Run again"), h("p.muted", about)),

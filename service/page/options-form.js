@@ -22,7 +22,9 @@ export function optionsForm(schema, given) {
     }),
   );
   const elements = (isUpFront) =>
-    [...fields].filter(([name]) => UP_FRONT.includes(name) === isUpFront).map(([, field]) => field.element);
+    [...fields]
+      .filter(([name]) => UP_FRONT.includes(name) === isUpFront)
+      .map(([, field]) => field.element);
   const more = h(
     "details",
     { open: Object.keys(given).some((name) => !UP_FRONT.includes(name)) },
@@ -42,7 +44,8 @@ export function optionsForm(schema, given) {
   };
 }
 
-const readAll = (controls) => Object.fromEntries(controls.map(([name, { read }]) => [name, read()]));
+const readAll = (controls) =>
+  Object.fromEntries(controls.map(([name, { read }]) => [name, read()]));
 
 /** A field's own schema, past a reference or a choice between it and null. */
 function resolve(field, schema) {
@@ -52,7 +55,13 @@ function resolve(field, schema) {
 }
 
 function labelled(name, field, inner) {
-  const element = h(".field", { role: "group", "aria-label": name }, h("code", name), inner.element, h("small", field.description));
+  const element = h(
+    ".field",
+    { role: "group", "aria-label": name },
+    h("code", name),
+    inner.element,
+    h("small", field.description),
+  );
   return { ...inner, element };
 }
 
@@ -103,7 +112,11 @@ function textBox(field, value, name) {
   function read() {
     const text = element.value.trim();
     if (!text) return field.default;
-    if (isList) return text.split(/[\s,x×()[\]]+/).filter(Boolean).map(number);
+    if (isList)
+      return text
+        .split(/[\s,x×()[\]]+/)
+        .filter(Boolean)
+        .map(number);
     return field.type === "string" ? element.value : number(text);
   }
   return { element, read };
@@ -112,9 +125,15 @@ function textBox(field, value, name) {
 function record(field, value, schema) {
   const controls = Object.entries(field.properties).map(([name, property]) => {
     const own = { ...resolve(property, schema), required: !("default" in property) };
-    return [name, labelled(name, property, control(own, value[name] ?? property.default, name, schema))];
+    return [
+      name,
+      labelled(name, property, control(own, value[name] ?? property.default, name, schema)),
+    ];
   });
-  const element = h("fieldset.record", controls.map(([, inner]) => inner.element));
+  const element = h(
+    "fieldset.record",
+    controls.map(([, inner]) => inner.element),
+  );
   return { element, read: () => readAll(controls) };
 }
 
@@ -139,7 +158,10 @@ function mapping(field, value, name, schema) {
       textBox({ type: "string", required: true, placeholder: "name" }, key, `${name}: name`),
       control({ ...field.additionalProperties, required: true }, content, `${name}: value`, schema),
     ];
-    const element = h(".pair", controls.map((inner) => inner.element));
+    const element = h(
+      ".pair",
+      controls.map((inner) => inner.element),
+    );
     return { element, read: () => controls.map((inner) => inner.read()) };
   });
   return { ...pairs, read: () => Object.fromEntries(pairs.read()) };

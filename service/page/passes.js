@@ -9,7 +9,11 @@ export function passesSection(id, linkedName, onChoose) {
   const [list, about] = [arrowKeys(h("ol.choices", { "aria-label": "Passes" })), h("header.about")];
   const viewer = diffViewer();
   const card = h(".card.passes.panes", h(".side", list), h(".pass", about, viewer.element));
-  const element = section("What each pass did", "Ops in the graph after each pass, and its time.", card);
+  const element = section(
+    "What each pass did",
+    "Ops in the graph after each pass, and its time.",
+    card,
+  );
   let [buttons, chosen, isPinned] = [new Map(), null, false];
   element.hidden = true;
 
@@ -17,8 +21,12 @@ export function passesSection(id, linkedName, onChoose) {
     chosen = record;
     markChosen(list, buttons.get(record));
     fill(about, describe(record));
-    const fetched = async (kind) => (await request(`jobs/${id}/passes/${record.index}/${kind}`)).text();
-    viewer.show({ diff: () => (record.truncated ? fetched("diff") : record.diff), ir: () => fetched("ir") });
+    const fetched = async (kind) =>
+      (await request(`jobs/${id}/passes/${record.index}/${kind}`)).text();
+    viewer.show({
+      diff: () => (record.truncated ? fetched("diff") : record.diff),
+      ir: () => fetched("ir"),
+    });
   }
 
   function add(record, isLive) {
@@ -29,17 +37,21 @@ export function passesSection(id, linkedName, onChoose) {
     });
     buttons.set(record, button);
     list.append(h("li", button));
-    list.style.setProperty("--most", Math.max(1, ...[...buttons.keys()].map((one) => one.ops_after)));
+    list.style.setProperty(
+      "--most",
+      Math.max(1, ...[...buttons.keys()].map((one) => one.ops_after)),
+    );
     element.hidden = false;
     if (!isPinned && (record.name === linkedName || (isLive && record.diff))) show(record);
     else markChosen(list, buttons.get(chosen));
     isPinned ||= record.name === linkedName;
   }
 
-  /** Left to itself, the timeline ends on the pass that removed the most ops. */
+  /** Left to itself, the timeline ends on the pass that changed the graph's size the most. */
   function finish() {
-    const removed = (record) => record.ops_before - record.ops_after;
-    const ranked = [...buttons.keys()].sort((a, b) => removed(b) - removed(a));
+    const change = ({ ops_before: before, ops_after: after }) =>
+      before && Math.abs(Math.log((after + 1) / (before + 1)));
+    const ranked = [...buttons.keys()].sort((a, b) => change(b) - change(a));
     const telling = ranked.find((record) => record.diff) ?? ranked[0];
     if (!isPinned && telling) show(telling);
   }
@@ -53,14 +65,13 @@ export function passesSection(id, linkedName, onChoose) {
 }
 
 function timelineButton(record, onclick) {
-  const delta = record.ops_before && record.ops_after - record.ops_before;
   const state = record.state === "ran" ? seconds(record.seconds) : record.state.replace("_", " ");
   return h(
     `button.${record.state}${record.diff ? "" : ".idle"}`,
-    { type: "button", onclick },
+    { type: "button", title: record.name, onclick },
     h("span.name", record.name),
-    h("span.value", delta && h("small", `${delta < 0 ? "−" : "+"}${count(Math.abs(delta))} `), count(record.ops_after)),
     h("span.meter", { "--share": `calc(${record.ops_after} / var(--most))` }, h("i")),
+    h("span.value", count(record.ops_after)),
     h("small.time", state),
   );
 }
@@ -81,6 +92,10 @@ function describe(record) {
   return [
     h(".named", h("h3", record.name), h("span.muted", facts.filter(Boolean).join(" · "))),
     summary,
-    rules.length && h(".chips", rules.map(([rule, times]) => h("code.chip", rule, h("b", ` ×${count(times)}`)))),
+    rules.length &&
+      h(
+        ".chips",
+        rules.map(([rule, times]) => h("code.chip", rule, h("b", ` ×${count(times)}`))),
+      ),
   ];
 }
