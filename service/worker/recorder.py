@@ -17,7 +17,7 @@ from service.store import output_key
 P = ParamSpec("P")
 T = TypeVar("T")
 
-BATCH_SECONDS = 0.05
+BATCH_SECONDS = 0.1
 EVENT_DIFF_BYTES = 256 << 10
 
 
