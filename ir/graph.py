@@ -39,7 +39,7 @@ class Value:
         return f"%{self.name}: {self.type}"
 
 
-@dataclass_transform(eq_default=False)
+@dataclass_transform(eq_default=False, field_specifiers=(field,))
 class Op:
     """A subclass's annotated fields are its attributes. A `Builder` gives it the rest.
 
