@@ -12,7 +12,7 @@ from ir.builder import Builder
 from ir.graph import Graph, Op, Region, Value
 from ir.rewrite import Rule, apply_rules
 from lowering.dialect import Tosa, made_by
-from lowering.limits import Target, kernel_extent
+from lowering.limits import Target, kernel_extent, problems
 
 _DIGESTED_ELEMENTS = 4096
 
@@ -29,11 +29,11 @@ def clean_up(graph: Graph, target: Target) -> Counter[str]:
         _rule(transpose_to_reshape, "transpose"),
         _rule(merge_slices, "slice"),
         _rule(trim_pad, "slice"),
-        _rule(fold_pad, "conv2d", "conv3d", "depthwise_conv2d", "max_pool2d"),
+        _rule(_pad_folder(target), "conv2d", "conv3d", "depthwise_conv2d", "max_pool2d"),
     ]
     counts = apply_rules(graph, rules)
     for region in [graph.body, *(inner for op in graph.walk() for inner in op.regions)]:
-        counts.update(_share_equal_values(region))
+        counts.update(_share_equal_values(region, target))
     return counts
 
 
@@ -79,7 +79,7 @@ def merge_reshapes(op: Tosa, b: Builder) -> Value | None:
     if x.shape == op.result.shape:
         return x
     inner = made_by(x, "tosa.reshape")
-    return inner and _like(b, op, "reshape", inner.operands[0], **op.attrs)
+    return _like(b, op, "reshape", inner.operands[0], **op.attrs) if inner else None
 
 
 def merge_transposes(op: Tosa, b: Builder) -> Value | None:
@@ -124,38 +124,42 @@ def trim_pad(op: Tosa, b: Builder) -> Value | None:
     return _like(b, op, "pad", x, **pad.attrs | {"padding": padding}) if any(padding) else x
 
 
-def fold_pad(op: Tosa, b: Builder) -> Value | None:
-    """A convolution pads with its zero point, and a max pool with what never wins."""
-    x = op.operands[0]
-    pad = made_by(x, "tosa.pad")
-    if pad is None:
-        return None
-    lowest = -np.inf if x.type.dtype == "float32" else x.type.code_range[0]
-    padding, fill = pad.attrs["padding"], pad.attrs["pad_const"]
-    if fill != op.attrs.get("input_zp", lowest) or any(padding[:2] + padding[-2:]):
-        return None
-    total = tuple(i + j for i, j in zip(op.attrs["pad"], padding[2:-2], strict=True))
-    if any(size >= kernel_extent(op)[i // 2] for i, size in enumerate(total)):
-        return None
-    op.attrs["pad"] = total
-    op.set_operand(0, pad.operands[0])
-    return op.result
+def _pad_folder(target: Target) -> Rewrite:
+    def fold_pad(op: Tosa, b: Builder) -> Value | None:
+        """A convolution pads with its zero point, and a max pool with what never wins."""
+        x, *others = op.operands
+        pad = made_by(x, "tosa.pad")
+        if pad is None:
+            return None
+        lowest = -np.inf if x.type.dtype == "float32" else x.type.code_range[0]
+        padding, fill = pad.attrs["padding"], pad.attrs["pad_const"]
+        if fill != op.attrs.get("input_zp", lowest) or any(padding[:2] + padding[-2:]):
+            return None
+        total = tuple(i + j for i, j in zip(op.attrs["pad"], padding[2:-2], strict=True))
+        if any(size >= kernel_extent(op)[i // 2] for i, size in enumerate(total)):
+            return None
+        padded = Tosa(op.kind, op.attrs | {"pad": total})
+        b.insert(padded, [*pad.operands, *others], [op.result.type])
+        return None if any(problems(padded, target)) else padded.result
+
+    return fold_pad
 
 
 def _identity(op: Op) -> Hashable:
     """Equal for equal ops, and for constants that start alike."""
     stored = op.result.shape, op.result.type.dtype
     if isinstance(op, ops.Const):
-        return stored, zlib.crc32(op.data.flat[:_DIGESTED_ELEMENTS])
+        return stored, zlib.crc32(op.data.flat[:_DIGESTED_ELEMENTS].tobytes())
     attributes = [v.tobytes() if isinstance(v, np.ndarray) else v for v in op.attributes().values()]
     return stored, op.name, op.operands, *attributes
 
 
-def _share_equal_values(region: Region) -> list[str]:
+def _share_equal_values(region: Region, target: Target) -> list[str]:
     seen: dict[Hashable, list[Op]] = {}
     shared = []
     for op in region.ops:
-        if op.regions:
+        # Vela fuses a rescale with its neighbour only if nothing else reads what lies between.
+        if op.regions or (target != "tosa" and not isinstance(op, ops.Const)):
             continue
         alike = seen.setdefault(_identity(op), [])
         twin = next((other for other in alike if _holds_the_same(op, other)), None)
@@ -170,5 +174,5 @@ def _share_equal_values(region: Region) -> list[str]:
 
 def _holds_the_same(op: Op, other: Op) -> bool:
     if isinstance(op, ops.Const) and isinstance(other, ops.Const):
-        return op.data is other.data or op.data.tobytes() == other.data.tobytes()
+        return op.data.tobytes() == other.data.tobytes()
     return True

@@ -50,11 +50,12 @@ class FlatWriter:
 
     def data(self, values: Array | bytes) -> Place:
         """A vector of bytes, aligned."""
-        if not isinstance(values, bytes):
-            values = np.ascontiguousarray(values).reshape(-1).view(np.uint8)
-        self._add(bytes(-(self.size + len(values)) % _ALIGNMENT))
-        self._add(memoryview(values))
-        return self._add(_words(1).pack(len(values)))
+        stored = (
+            values if isinstance(values, bytes) else np.ascontiguousarray(values).data.cast("B")
+        )
+        self._add(bytes(-(self.size + len(stored)) % _ALIGNMENT))
+        self._add(stored)
+        return self._add(_words(1).pack(len(stored)))
 
     def vector(self, places: Sequence[Place]) -> Place:
         first = self.size + 4 * len(places)

@@ -1,7 +1,6 @@
 """Converts every op of the IR to TOSA, and checks that the target can run what comes of it."""
 
 from collections import Counter
-from functools import cache
 
 import numpy as np
 
@@ -23,6 +22,7 @@ from lowering.conversions import (
     reductions,
     resize,
     softmax,
+    sums,
     tables,
     weighted,
     windows,
@@ -32,16 +32,21 @@ from lowering.limits import Target
 
 Conversions = dict[type[Op], Conversion]
 
+
+def _each(conversion: Conversion, *kinds: type[Op]) -> Conversions:
+    return dict.fromkeys(kinds, conversion)
+
+
 _ON_ANY_TYPE: Conversions = {
-    **dict.fromkeys([ops.Reshape, ops.Transpose, ops.Slice, ops.Reverse], movement.rearrange),
-    **dict.fromkeys([ops.ReduceMax, ops.ReduceMin], reductions.by_axis),
+    **_each(movement.rearrange, ops.Reshape, ops.Transpose, ops.Slice, ops.Reverse),
+    **_each(reductions.by_axis, ops.ReduceMax, ops.ReduceMin),
     ops.ArgReduction: reductions.index_of_extreme,
     ops.AvgPool: windows.avg_pool,
     ops.Concat: movement.concat,
     ops.Conv: weighted.conv,
     ops.Dense: weighted.dense,
     ops.Gather: movement.gather,
-    ops.Matmul: weighted.matmul,
+    ops.Matmul: sums.matmul,
     ops.MaxPool: windows.max_pool,
     ops.Pad: movement.pad,
     ops.Resize: resize.resize,
@@ -51,18 +56,14 @@ _ON_ANY_TYPE: Conversions = {
     ops.TransposeConv: weighted.transpose_conv,
 }
 
-_ON_PLAIN_TYPES: Conversions = _ON_ANY_TYPE | {
-    **dict.fromkeys(
-        [
-            *(ops.Arithmetic, ops.Maximum, ops.Minimum, ops.Comparison, ops.Abs, ops.Negate),
-            *(ops.Ceil, ops.Floor, ops.Exp, ops.Log, ops.Sin, ops.Cos, ops.Tanh, ops.Sigmoid),
-            *(ops.Erf, ops.Reciprocal, ops.Rsqrt),
-        ],
-        plain.same_name,
-    ),
-    **dict.fromkeys([ops.Bitwise, ops.Not], plain.bitwise),
-    **dict.fromkeys([ops.ShiftLeft, ops.ShiftRight], plain.shift),
-    **dict.fromkeys([ops.ReduceSum, ops.ReduceAny, ops.ReduceAll], reductions.by_axis),
+_ON_PLAIN_TYPES: Conversions = {
+    **_ON_ANY_TYPE,
+    **_each(plain.same_name, ops.Arithmetic, ops.Maximum, ops.Minimum, ops.Comparison),
+    **_each(plain.same_name, ops.Abs, ops.Negate, ops.Ceil, ops.Floor, ops.Reciprocal, ops.Rsqrt),
+    **_each(plain.same_name, ops.Exp, ops.Log, ops.Sin, ops.Cos, ops.Tanh, ops.Sigmoid, ops.Erf),
+    **_each(plain.bitwise, ops.Bitwise, ops.Not),
+    **_each(plain.shift, ops.ShiftLeft, ops.ShiftRight),
+    **_each(reductions.by_axis, ops.ReduceSum, ops.ReduceAny, ops.ReduceAll),
     ops.Cast: plain.convert_type,
     ops.Clamp: plain.clamp,
     ops.Div: plain.divide,
@@ -75,11 +76,12 @@ _ON_PLAIN_TYPES: Conversions = _ON_ANY_TYPE | {
     ops.Sign: plain.sign,
 }
 
-_ON_CODES: Conversions = _ON_ANY_TYPE | {
-    **dict.fromkeys([ops.Add, ops.Sub], arithmetic.add_or_subtract),
-    **dict.fromkeys([ops.Maximum, ops.Minimum], arithmetic.extreme),
-    **dict.fromkeys([ops.ReduceSum, ops.ReduceMean], reductions.sum_or_mean),
-    **dict.fromkeys([ops.LayerNorm, ops.L2Norm], norms.normalize),
+_ON_CODES: Conversions = {
+    **_ON_ANY_TYPE,
+    **_each(arithmetic.add_or_subtract, ops.Add, ops.Sub),
+    **_each(arithmetic.extreme, ops.Maximum, ops.Minimum),
+    **_each(reductions.sum_or_mean, ops.ReduceSum, ops.ReduceMean),
+    **_each(norms.normalize, ops.LayerNorm, ops.L2Norm),
     ops.Cast: arithmetic.convert_type,
     ops.Clamp: arithmetic.clamp,
     ops.Comparison: arithmetic.compare,
@@ -92,7 +94,6 @@ _ON_CODES: Conversions = _ON_ANY_TYPE | {
 }
 
 
-@cache
 def conversion_for(kind: type[Op], on_codes: bool) -> Conversion | None:
     known = _ON_CODES if on_codes else _ON_PLAIN_TYPES
     return next((known[family] for family in kind.__mro__ if family in known), None)

@@ -14,6 +14,7 @@ MAX_KERNEL = 8192
 MAX_LIST = 64
 MAX_NESTING = 6
 MAX_BYTES = 2**31 - 1
+U55_MAX_STRIDE = 3
 
 _NOT_ON_U55 = {
     *("bitwise_and", "bitwise_or", "bitwise_xor", "bitwise_not", "intdiv", "logical_and"),
@@ -21,8 +22,8 @@ _NOT_ON_U55 = {
     *("reduce_all", "reduce_any", "gather", "scatter", "cond_if", "while_loop"),
 }
 _TAKE_ANY_WEIGHTS_ON_U85 = {"tosa.conv2d", "tosa.depthwise_conv2d"}
-_ETHOS_MAX_DEPTH = 65536
-_U55_MAX_STRIDE, _U55_MAX_PADDED_POOL, _U55_MAX_CLASSES = 3, 8, 127
+_ETHOS_MAX_AXIS = 65536
+_U55_MAX_PADDED_POOL, _U55_MAX_CLASSES = 8, 127
 
 
 def tensor_problems(value: Value) -> Iterator[str]:
@@ -89,15 +90,19 @@ def _ethos_problems(op: Tosa, target: Target) -> Iterator[str]:
         takes_any_weights = target == "ethos-u85" and op.kind in _TAKE_ANY_WEIGHTS_ON_U85
         if not (takes_any_weights or isinstance(weights.op, Const)):
             yield f"{target} takes only constant weights here"
-        if x.shape[-1] > _ETHOS_MAX_DEPTH:
-            yield f"it has {x.shape[-1]} input channels, and {target} takes {_ETHOS_MAX_DEPTH}"
+        if x.shape[-1] > _ETHOS_MAX_AXIS:
+            yield f"it has {x.shape[-1]} input channels, and {target} takes {_ETHOS_MAX_AXIS}"
 
 
 def _u55_problem(op: Tosa) -> str | None:
     x, attrs = op.operands[0].type, op.attrs
     match op.kind.removeprefix("tosa."):
-        case "depthwise_conv2d" if max(attrs["stride"]) > _U55_MAX_STRIDE:
-            return f"depthwise strides up to {_U55_MAX_STRIDE}"
+        case _ if max(attrs.get("stride", [1])) > U55_MAX_STRIDE and (
+            is_convolution(op) or any(attrs["pad"])
+        ):
+            return f"strides up to {U55_MAX_STRIDE} here"
+        case "reduce_sum" | "transpose" if max(x.shape) > _ETHOS_MAX_AXIS:
+            return f"axes up to {_ETHOS_MAX_AXIS} here"
         case "conv3d" if op.operands[1].shape[1] > 1 or x.dtype != "int8":
             return "a 3-D convolution only in int8, with a kernel that is 1 deep"
         case "avg_pool2d" if any(attrs["pad"]) and max(attrs["kernel"]) > _U55_MAX_PADDED_POOL:

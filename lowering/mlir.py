@@ -71,6 +71,8 @@ def _attribute(op: Op, name: str, value: Any) -> str:
         return _ELEMENTS[value]
     if name == "axis":
         return f"{value} : i32"
+    if name == "value" and op.result.rank:
+        return f"dense<{value}> : {_type(op.result.type)}"
     dtype = op.result.type.dtype
     if dtype == "float32":
         with np.errstate(over="ignore"):
@@ -147,7 +149,7 @@ class _Writer:
             self.line(f"{start}{json.dumps(data.tolist()) if data.size else ''}{end}")
             return type
         self.text.write(f'{start}"0x'.encode())
-        stored = memoryview(np.ascontiguousarray(data)).cast("B")
+        stored = np.ascontiguousarray(data).data.cast("B")
         for at in range(0, len(stored), _HEX_CHUNK):
             self.text.write(binascii.hexlify(stored[at : at + _HEX_CHUNK]))
         self.line(f'"{end}')

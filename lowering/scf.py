@@ -6,9 +6,11 @@ from typing import Any
 
 from ir.builder import Builder
 from ir.graph import GenericOp, Graph, Op, Value
+from ir.ops import Const
+from ir.rewrite import erase_dead
 from ir.types import TensorType
 from lowering.conversions.control import take_over
-from lowering.dialect import ScalarType
+from lowering.dialect import ScalarType, is_convolution
 
 _INDEX, _I1, _I32 = (ScalarType((), name) for name in ("index", "i1", "i32"))
 _DYNAMIC = -(2**63)  # MLIR's mark for an offset that an operand gives
@@ -19,7 +21,29 @@ def convert_to_scf(graph: Graph) -> Counter[str]:
     found = [op for op in graph.walk() if op.name in conversions]
     for op in found:
         take_over(op, conversions[op.name](Builder(graph, op, op.layer), op))
-    return Counter(op.name.removeprefix("tosa.") for op in found)
+    counts = Counter(op.name.removeprefix("tosa.") for op in found)
+    counts.update("raise_int48_bias" for op in list(graph.walk()) if _raise_int48_bias(graph, op))
+    return counts
+
+
+def _raise_int48_bias(graph: Graph, op: Op) -> bool:
+    """conv(x, bias)  ->  conv(x, bias + k) - k, as IREE 3.14 takes int48 constants as unsigned."""
+    if not is_convolution(op) or op.result.type.dtype != "int64":
+        return False
+    bias, total = op.operands[2], op.result
+    assert isinstance(bias.op, Const) and op.next is not None
+    lowest = int(bias.op.data.min())
+    if lowest >= 0:
+        return False
+    stored = TensorType(bias.shape, "int64")
+    op.set_operand(2, Builder(graph, op, op.layer).const(bias.op.data - lowest, stored, bias.name))
+    erase_dead([bias.op])
+    b, readers = Builder(graph, op.next, op.layer), list(total.uses)
+    excess = _make(b, "arith.constant", [], total.type, value=-lowest)
+    exact = _make(b, "arith.subi", [total, excess], total.type)
+    for reader in readers:
+        reader.set_operand(0, exact)
+    return True
 
 
 def _make(

@@ -28,6 +28,8 @@ _FRACTION_BITS = {"int8": 19, "int16": 14}
 def _aligned(b: TosaBuilder, xs: Operands) -> tuple[list[Value], float, int]:
     """The operands as int32 multiples of one fine unit, that unit, and a bound on their sum."""
     unit = max(x.type.scale / 2 ** _FRACTION_BITS[x.type.dtype] for x in xs)
+    if b.target == "ethos-u55" and xs[0].type.scale == xs[1].type.scale:
+        unit = xs[0].type.scale / 2**14  # Vela fuses two equal factors only if they fit int16
     bound = sum(math.ceil(reach(x.type) * x.type.scale / unit) for x in xs)
     return [in_units(b, x, unit) for x in xs], unit, bound
 
@@ -53,8 +55,7 @@ def product(b: TosaBuilder, op: ops.Mul, xs: Operands, out: TensorType) -> Value
     x, y = (value.type for value in xs)
     # Vela fuses the widening of two int8 operands into one 8-bit MUL.
     dtype = "int32" if x.dtype == y.dtype == "int8" else "int16"
-    wide = {value: centered(b, value, dtype) for value in xs}
-    result = b.elementwise("mul", [wide[value] for value in xs], INT32, shift=0)
+    result = b.elementwise("mul", [centered(b, value, dtype) for value in xs], INT32, shift=0)
     factor = x.scale * y.scale / out.scale
     if b.settings.follows_litert:
         factor = float(np.float32(x.scale) * np.float32(y.scale) / np.float32(out.scale))

@@ -50,7 +50,7 @@ def pad(b: TosaBuilder, op: ops.Pad, xs: Operands, out: TensorType) -> Value:
     if x.shape == out.shape:
         return x
     padding = tuple(n for pair in op.padding for n in pair)
-    fill = out.encode(np.float64(op.fill)).item()
+    fill = out.encode(float(op.fill)).item()
     return b.tosa("pad", [x], out, padding=padding, pad_const=fill)
 
 

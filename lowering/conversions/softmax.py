@@ -81,7 +81,7 @@ def _power_of_two(degree: int) -> Array:
     """Coefficients of 2**x within ±0.5, highest first, scaled to be just under 1 at zero."""
     fitted = np.polynomial.Chebyshev.interpolate(np.exp2, degree, (-0.5, 0.5))
     coefficients = fitted.convert(kind=np.polynomial.Polynomial).coef
-    return np.asarray(coefficients[::-1] / coefficients[0] * (2**30 - 2**15)).round().astype(int)
+    return np.asarray(np.rint(coefficients[::-1] / coefficients[0] * (2**30 - 2**15)), np.int64)
 
 
 def _exp_by_polynomial(b: TosaBuilder, gaps: Value, rate: float, bound: int, degree: int) -> Value:

@@ -6,7 +6,7 @@ from ir import ops
 from ir.errors import Unsupported
 from ir.graph import Value
 from ir.types import Array, TensorType
-from lowering.builder import Operands, TosaBuilder
+from lowering.builder import Conversion, Operands, TosaBuilder
 from lowering.conversions import arithmetic
 from lowering.fixed_point import INT32, double_rounded, rescale
 
@@ -16,7 +16,7 @@ SEGMENTS, SEGMENT_CODES = 512, 128
 _INT16_MAX = 2**15 - 1
 
 # Kinks and jumps, which interpolation would blur.
-_EXACT_ON_INT16 = {
+_EXACT_ON_INT16: dict[type[ops.Pointwise], Conversion] = {
     ops.Abs: arithmetic.on_steps,
     ops.Negate: arithmetic.on_steps,
     ops.Sign: arithmetic.sign,
@@ -34,14 +34,14 @@ def pointwise(b: TosaBuilder, op: ops.Pointwise, xs: Operands, out: TensorType) 
     if x.type.dtype == out.dtype == "int8":
         return b.tosa("table", [x], out, table=_byte_entries(b, op, x.type, out))
     if type(op) in _EXACT_ON_INT16:
-        return _EXACT_ON_INT16[type(op)](b, op, xs, out)  # type: ignore[operator,no-any-return]
+        return _EXACT_ON_INT16[type(op)](b, op, xs, out)
     low, high = x.type.code_range
     steps = _results(op, np.arange(low, high + 1), x.type) / out.scale
     if x.type.dtype == "int8":
         # Every code falls on an entry. Those halfway between keep each slope within int16.
         entries = np.interp(np.arange(SEGMENTS + 1) / 2, np.arange(256), _saturated(steps).round())
         return rescale(b, lookup(b, rescale(b, x, 256.0, INT16, raw=True), entries), 2**-7, out)
-    zoom = _zoom(steps.clip(*(code - out.zero_point for code in out.code_range)).round())
+    zoom = _zoom(out.encode(steps * out.scale))
     fineness = 1 if out.dtype == "int16" else 64  # and room to overshoot, so saturation is no kink
     if zoom > 1:
         steps = _results(op, np.arange(low, high + 1) / zoom, x.type) / out.scale
@@ -90,7 +90,7 @@ def _results(op: ops.Pointwise, codes: Array, source: TensorType) -> Array:
 
 def _zoom(results: Array) -> int:
     """How far the codes can be magnified, as the function is flat beyond those that then fit."""
-    changes = np.flatnonzero(np.diff(results)) - len(results) // 2
+    changes = np.flatnonzero(results[1:] != results[:-1]) - len(results) // 2
     span = int(np.abs(changes).max(initial=0)) + 2
     return min(1 << (max(_INT16_MAX // span, 1).bit_length() - 1), SEGMENT_CODES)
 

@@ -7,7 +7,7 @@ from ir.graph import Value
 from ir.types import Shape, TensorType, quantized
 from lowering.builder import Operands, TosaBuilder
 from lowering.fixed_point import INT32_MAX, reach, requantize
-from lowering.limits import MAX_KERNEL
+from lowering.limits import MAX_KERNEL, U55_MAX_STRIDE
 
 
 def fit_windows(
@@ -48,6 +48,9 @@ def max_pool(b: TosaBuilder, op: ops.MaxPool, xs: Operands, out: TensorType) -> 
     (x,) = xs
     if max(op.kernel) > MAX_KERNEL and _is_global(op, x, out):
         return b.emit(ops.ReduceMax((1, 2)), x, like=out)
+    if b.target == "ethos-u55" and max(op.stride) > U55_MAX_STRIDE:  # it then takes no padding
+        x = b.pad(x, [(0, 0), *op.padding, (0, 0)], -math.inf)
+        op = ops.MaxPool(op.kernel, op.stride, ((0, 0), (0, 0)))
     return requantize(b, _pool(b, op, x, out.shape), out)
 
 

@@ -44,10 +44,14 @@ def test_convolutions(source, result):
 
 
 @pytest.mark.parametrize("kind", CODES)
-def test_transposed_convolutions_that_an_ethos_u55_lacks(kind):
+def test_convolutions_that_an_ethos_u55_lacks(kind):
     bench = Bench(target="ethos-u55")
     for _ in range(25):
         random_transpose_conv(bench, kind, "int8")
+        x, padding = bench.input((2, *bench.sizes(2, 9, 14), 2), kind), bench.sizes(2, 0, 3)
+        op = ops.Conv(bench.sizes(2, 1, 6), bench.sizes(2, 1, 2), (padding, padding[::-1]))
+        weights = bench.weights(x, (3, *bench.sizes(2, 1, 5), 2), False, bench.pick(0, 9))
+        bench.case(op, x, *weights, out="int8")
     bench.check()
 
 

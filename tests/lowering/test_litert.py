@@ -1,0 +1,103 @@
+"""A file that is quantized already gives the very codes of LiteRT's reference kernels."""
+
+import numpy as np
+import pytest
+
+import tosaq
+from tests.tflite_files import LiteFile, options, run_on_litert
+from tosaq.reference import Artifact
+
+SHAPE = (1, 48, 48, 8)
+ONE_STEP = {"strideW": 1, "strideH": 1}
+
+
+class Layers:
+    """Ops side by side on the same inputs, with scales that make their roundings matter."""
+
+    def __init__(self, dtype):
+        self.rng, self.file, self.dtype = np.random.default_rng(0), LiteFile(), dtype
+        self.x, self.y = (self.file.input(name, SHAPE, **self.grid(0.1)) for name in "xy")
+
+    def grid(self, scale):
+        centre = {"int8": 0, "uint8": 128}.get(self.dtype)
+        zero_point = 0 if centre is None else centre + self.rng.integers(-9, 9)
+        return {
+            "dtype": self.dtype,
+            "scale": scale * self.rng.uniform(1, 2),
+            "zero_point": zero_point,
+        }
+
+    def op(self, kind, *operands, scale=0.3, shape=SHAPE, **more):
+        return self.file.op(kind, *operands, name=kind, shape=shape, **self.grid(scale) | more)
+
+    def weights(self, shape, axis=0):
+        is_legacy = self.dtype == "uint8"
+        scales = self.rng.uniform(0.01, 0.02, 1 if is_legacy else 8).astype("float32")
+        codes = self.rng.integers(-15, 16, shape) + 130 * is_legacy
+        codes = codes.astype("uint8" if is_legacy else "int8")
+        bias = self.rng.integers(-99, 99, 8).astype("int64" if self.dtype == "int16" else "int32")
+        return (
+            self.file.constant(codes, scale=scales, zero_point=130 * is_legacy, axis=axis),
+            self.file.constant(bias, scale=scales * self.x.record.quantization.scale),
+        )
+
+    def differences(self, path, outputs, **job):
+        """In steps, by op."""
+        self.file.save(path, *outputs)
+        spread = 12 if self.dtype != "int16" else 3000
+        sample = {name: self.rng.uniform(-spread, spread, SHAPE) for name in "xy"}
+        result = tosaq.quantize(path, None, {"verify_samples": 0} | job)
+        (found,) = Artifact(result.artifacts["model.tosa"], result.report).run([sample])
+        (wanted,) = run_on_litert(path, [sample])
+        scales = {port["name"]: port["scale"] for port in result.report["outputs"]}
+        return {k: round(np.abs(found[k] - wanted[k]).max() / scales[k]) for k in wanted}
+
+
+def every_op(layers):
+    x, y, grid = layers.x, layers.y, layers.x.record.quantization
+    depthwise = options("DepthwiseConv2D", depthMultiplier=1, **ONE_STEP)
+    dense = options("FullyConnected", keepNumDims=True)
+    pool = options("Pool2D", filterWidth=3, filterHeight=2, **ONE_STEP)
+    same = {"scale": grid.scale, "zero_point": grid.zeroPoint[0]}
+    axes, is_wide = np.int32([1, 2]), layers.dtype == "int16"
+    return [
+        layers.op(
+            "CONV_2D", x, *layers.weights((8, 3, 3, 8)), options=options("Conv2D", **ONE_STEP)
+        ),
+        layers.op("DEPTHWISE_CONV_2D", x, *layers.weights((1, 3, 3, 8), 3), options=depthwise),
+        layers.op("FULLY_CONNECTED", x, *layers.weights((8, 8)), options=dense),
+        layers.op("ADD", x, y, options=options("Add", potScaleInt16=False)),
+        layers.op("SUB", x, y, options=options("Sub", potScaleInt16=False)),
+        layers.op("MUL", x, y, options=options("Mul"), scale=300 if is_wide else 1),
+        layers.op("MEAN", x, axes, options=options("Reducer"), shape=(1, 8), scale=0.01),
+        layers.op("QUANTIZE", x),
+        layers.op("RELU6", x, scale=0.3),
+        layers.op("LEAKY_RELU", x, options=options("LeakyRelu", alpha=0.3)),
+        layers.file.op(
+            "AVERAGE_POOL_2D", x, options=pool, name="POOL", shape=SHAPE, dtype=layers.dtype, **same
+        ),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("dtype", "inexact"),
+    [
+        ("int8", set()),
+        ("uint8", {"POOL"}),  # halves go up in uint8, and away from zero in int8
+        ("int16", {"FULLY_CONNECTED", "LEAKY_RELU"}),  # LiteRT's factors have other precisions
+    ],
+)
+def test_auto_rounding(tmp_path, dtype, inexact):
+    layers = Layers(dtype)
+    steps = layers.differences(tmp_path / "model.tflite", every_op(layers))
+    assert max(steps.values()) <= 1
+    assert {name for name, count in steps.items() if count} <= inexact
+
+
+@pytest.mark.parametrize(
+    ("rounding", "differs"), [("single", "CONV_2D"), ("double", "FULLY_CONNECTED")]
+)
+def test_one_rounding_everywhere(tmp_path, rounding, differs):
+    layers = Layers("int8")
+    steps = layers.differences(tmp_path / "model.tflite", every_op(layers)[:3:2], rounding=rounding)
+    assert steps == {"CONV_2D": 0, "FULLY_CONNECTED": 0} | {differs: 1}
