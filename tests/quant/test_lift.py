@@ -1,0 +1,131 @@
+import math
+
+import numpy as np
+import pytest
+
+from ir import ops
+from ir.types import TensorType
+from quant.lift import lift
+from quant.prepare import prepare_lifting
+from tests.graphs import after, build, dense, noise
+
+ROWS = (2, 5, 8)
+
+
+def lifted(forward, *shapes):
+    def transform(graph):
+        prepare_lifting(graph)
+        lift(graph, narrow=True)
+
+    return after(transform, build(forward, *shapes or [ROWS]))
+
+
+def moments(b, x, axes=(-1,)):
+    mean = b.reduce(ops.ReduceMean, x, axes)
+    centred = b.sub(x, mean)
+    return mean, b.add(b.reduce(ops.ReduceMean, b.mul(centred, centred), axes), 1e-3)
+
+
+def divided(b, x):
+    mean, variance = moments(b, x, (1, 2))
+    return b.div(b.sub(x, mean), b.emit(ops.Sqrt(), variance))
+
+
+def as_keras_spells_it(b, x):
+    mean, variance = moments(b, x)
+    gain = b.mul(b.emit(ops.Rsqrt(), variance), noise(8))
+    return b.add(b.mul(x, gain), b.sub(noise(8, seed=1), b.mul(mean, gain)))
+
+
+def root_mean_square(b, x):
+    power = b.reduce(ops.ReduceMean, b.mul(x, x), [-1])
+    return b.mul(x, b.emit(ops.Rsqrt(), b.add(power, 1e-6)))
+
+
+def unit_length(b, x):
+    total = b.apply(ops.Maximum(), b.reduce(ops.ReduceSum, b.mul(x, x), [-1]), 1e-12)
+    return b.mul(x, b.emit(ops.Rsqrt(), total))
+
+
+@pytest.mark.parametrize(
+    ("forward", "left"),
+    [
+        (divided, ["layer_norm"]),
+        (as_keras_spells_it, ["layer_norm", "mul", "add"]),
+        (root_mean_square, ["l2_norm", "mul"]),
+        (unit_length, ["l2_norm"]),
+    ],
+)
+def test_a_norm_is_recognized_however_it_is_spelled(forward, left):
+    assert lifted(forward) == left
+
+
+def test_a_formula_that_only_looks_like_a_norm_is_left():
+    assert "layer_norm" not in lifted(lambda b, x: b.mul(x, b.emit(ops.Rsqrt(), moments(b, x)[1])))
+
+
+def test_a_magnitude_stores_no_square():
+    def forward(b, x):
+        return b.emit(ops.Sqrt(), b.reduce(ops.ReduceSum, b.mul(x, x), [-1], keep_axes=False))
+
+    assert lifted(forward) == ["l2_norm", "mul", "reduce_sum", "reshape"]
+
+
+def test_a_formula_of_one_tensor_is_one_chain_unless_its_insides_are_read():
+    def gelu(b, x):
+        return b.mul(b.mul(x, 0.5), b.add(b.emit(ops.Erf(), b.div(x, math.sqrt(2))), 1))
+
+    def swish_and_its_gate(b, x):
+        gate = b.emit(ops.Sigmoid(), x)
+        return [b.mul(x, gate), gate]
+
+    assert lifted(gelu) == ["chain"]
+    assert lifted(swish_and_its_gate) == ["sigmoid", "mul"]
+
+
+def test_prelu_is_recognized_but_not_with_an_offset():
+    def spelled(b, x, low=0):
+        return b.add(b.clamp(x, low), b.mul(b.mul(noise(8), b.sub(x, b.emit(ops.Abs(), x))), 0.5))
+
+    assert lifted(spelled) == ["prelu"]
+    assert "prelu" not in lifted(lambda b, x: spelled(b, x, low=0.5))
+
+
+@pytest.mark.parametrize(
+    "masked",
+    [
+        lambda b, x, keep: b.add(x, b.mul(b.sub(1, b.cast(keep, "float32")), -1e9)),
+        lambda b, x, keep: b.add(b.sub(x, b.mul(b.sub(1, b.cast(keep, "float32")), 1e4)), 1e-9),
+        lambda b, x, keep: b.select(keep, x, -np.inf),
+        lambda b, x, keep: b.add(b.select(keep, 0.0, -1e9), x),
+        lambda b, x, keep: b.add(x, np.triu(np.full((5, 8), -1e9), 1)),
+    ],
+)
+def test_a_mask_becomes_the_softmaxs_own_operand(masked):
+    graph = build(
+        lambda b, x, keep: b.emit(ops.Softmax(), masked(b, x, keep)),
+        ROWS,
+        TensorType((2, 1, 8), "bool"),
+    )
+    after(lambda graph: (prepare_lifting(graph), lift(graph, narrow=True)), graph)
+    logits, keep = graph.body.outputs[0].op.operands
+    assert (logits, keep.type.dtype) == (graph.body.args[0], "bool")
+
+
+def test_a_small_bias_before_a_softmax_is_no_mask():
+    assert lifted(lambda b, x: b.emit(ops.Softmax(), b.add(x, -np.arange(8)))) == ["add", "softmax"]
+
+
+def test_a_lone_batch_norm_is_a_depthwise_convolution():
+    def forward(b, x):
+        return b.clamp(b.add(b.mul(x, noise(3)), noise(3, seed=1)), 0)
+
+    assert lifted(forward, (1, 4, 4, 3)) == ["depthwise_conv"]
+
+
+def test_a_layer_reads_a_narrow_copy_of_a_norm_that_a_residual_also_reads():
+    def forward(b, x):
+        normal = b.emit(ops.LayerNorm((2,), 1e-3), x)
+        return b.add(dense(b, normal, 8), normal)
+
+    assert lifted(forward) == ["layer_norm", "requantize", "dense", "add"]
