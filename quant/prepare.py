@@ -1,4 +1,4 @@
-"""prepare-lifting: decomposes batch norm, folds constants, and fuses what follows a layer into it."""
+"""prepare-lifting: decomposes batch norm, folds constants, and fuses layers with what follows."""
 
 import functools
 import math

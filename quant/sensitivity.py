@@ -19,7 +19,7 @@ _LEAST_BLOCKS, _MOST_BLOCKS = 16, 256
 
 @dataclass(frozen=True)
 class Sensitivity:
-    """Error energies as [tensor of the plan, column]. Columns are the outputs, then their logits."""
+    """Error energies as [tensor of the plan, column]: the outputs, then their logits."""
 
     from_rounding: Array
     from_weights: Array  # of the layers that make the tensor; scaled from their local error
@@ -69,10 +69,12 @@ class _Probe:
         self.places = {v: index for index, each in enumerate(self.members) for v in each}
         self.watched = {values[name] for tensor in plan.tensors for name in tensor.watched}
         self.defined = [set(_defined_by(run[0])) for run in self.runner.runs]
-        self.weight_gains = {
-            values[op.result.name]: _weight_error(op, plan.float_model.layers[op.result.name])
+        self.means = plan.float_model.mean_inputs
+        self.weight_errors = {
+            values[op.result.name]: _real(op.weights) - _real(exact_op.weights)
             for op in graph.walk()
-            if isinstance(op, ops.Weighted) and op.result.name in plan.float_model.layers
+            if op.results and isinstance(op, ops.Weighted)
+            if (exact_op := plan.float_model.layers.get(op.result.name))
         }
 
     def run_exactly(self, known: Known) -> Array:
@@ -84,11 +86,8 @@ class _Probe:
                 place = self.places[value]
                 local[0, place] += _power(self.types[place].snap(x) - x)
                 local[2, place] += _power(x)
-            if value in self.weight_gains and value in self.places and value.op:
-                variance = float(known[value.op.operands[0]].var())
-                local[1, self.places[value]] += (
-                    self.weight_gains[value] * variance * np.count_nonzero(x)
-                )
+            if value in self.weight_errors and value in self.places:
+                local[1, self.places[value]] += self._weight_noise(value, x, known)
             return snap_to_type(value, x)
 
         for value in self.runner.graph.body.args:
@@ -96,6 +95,15 @@ class _Probe:
         for step in self.runner.steps:
             step(known, hook)
         return local
+
+    def _weight_noise(self, value: Value, result: Array, known: Known) -> float:
+        """What rounded weights add to a layer's result, apart from a mean that a bias can take."""
+        layer, error = value.op, self.weight_errors[value]
+        assert isinstance(layer, ops.Weighted)
+        varying = known[layer.x] - self.means.get(layer.x.name, 0)
+        noise = layer.compute(varying, error, np.zeros(len(error), np.float32))
+        low, high = layer.clamp or (-np.inf, np.inf)
+        return _power(noise * ((low < result) & (result < high)))
 
     def perturb(self, exact: Known, block: list[int]) -> list[float]:
         types: dict[Value, TensorType] = {v: self.types[i] for i in block for v in self.members[i]}
@@ -131,7 +139,5 @@ def _defined_by(op: Op) -> list[Value]:
     return [*args, *(value for each in (op, *inner) for value in each.results)]
 
 
-def _weight_error(rounded: ops.Weighted, exact: ops.Weighted) -> float:
-    """The error energy in one result element, for inputs of variance 1."""
-    error = np.asarray(ops.constant(rounded.weights)) - np.asarray(ops.constant(exact.weights))
-    return _power(error) / len(error)
+def _real(value: Value) -> Array:
+    return np.asarray(ops.constant(value))

@@ -27,7 +27,7 @@ _SECONDS_A_CALL, _SECONDS_A_MULTIPLY, _SECONDS_AN_ELEMENT = 1e-5, 4e-11, 2e-9
 
 @dataclass(frozen=True)
 class Cost:
-    """A model of the seconds that simulating one sample takes. Never a clock: results must repeat."""
+    """A model of the seconds that simulating a sample takes. A clock would not repeat."""
 
     calls: float
     arithmetic: float
@@ -194,7 +194,7 @@ def _visits(graph: Graph, counts: Counter[str], samples: int) -> dict[str, float
 
 @dataclass(frozen=True, eq=False)
 class FloatModel:
-    """The graph that quantization imitates, and its statistics, each collected when first needed."""
+    """The graph that quantization imitates, and its statistics, collected when first needed."""
 
     graph: Graph
     extremes: Mapping[str, Extremes]

@@ -15,7 +15,7 @@ INT16_HEADROOM = 2.0  # costs one bit of sixteen, and spares unseen samples from
 
 @dataclass(frozen=True)
 class Tensor:
-    """Values with one type. Only those `watched` need their range: the rest are on the way there."""
+    """Values with one type. Only the ranges of those `watched` count: the rest lead there."""
 
     names: tuple[str, ...]
     watched: tuple[str, ...]

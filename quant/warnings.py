@@ -65,8 +65,8 @@ def _about_concatenations(graph: Graph, bench: Bench) -> None:
         if sizes and max(sizes) > _UNLIKE_RATIO * min(sizes):
             detail = (
                 f"The output {name!r} joins parts that reach {min(sizes):.3g} and {max(sizes):.3g} "
-                "under one scale. The small part keeps few codes, and the whole tensor's SQNR hides "
-                "that. Cut before the concatenation with `outputs`, or give it int16 with a rule."
+                "under one scale. The small part keeps few codes, which the whole tensor's SQNR "
+                "hides. Cut before the concatenation with `outputs`, or give it int16 with a rule."
             )
             bench.warn("unlike_ranges_joined", detail, op.layer)
 
@@ -102,7 +102,7 @@ def about_batch_norm(imported: Graph, bench: Bench) -> None:
 
 
 def _batch_norm_at(op: Op, constants: ConstantValues) -> tuple[Op, Value, Array] | None:
-    """(op, its input, the stored variance), also where it is spelled x * rsqrt(variance + e) * g."""
+    """(op, its input, the stored variance), also where spelled x * rsqrt(variance + e) * g."""
     if isinstance(op, ops.BatchNorm):
         x, stored = op.operands[0], op.operands[4]
     elif isinstance(op, ops.Rsqrt) and (total := producer(op.operands[0], ops.Add)):

@@ -14,7 +14,7 @@ _MOST_DIFFERENCE_IN_CODES = 0.05  # a sum in another order may tip a rounding of
 
 
 def compare_graphs(job: Job, name: str, before: Graph, after: Graph) -> float | None:
-    """The largest relative root-mean-square difference of an output. None for source or TOSA ops."""
+    """The largest relative root-mean-square difference of an output, if both can be run."""
     if any(isinstance(op, GenericOp) for graph in (before, after) for op in graph.walk()):
         return None
     largest = 0.0
@@ -30,7 +30,7 @@ def compare_graphs(job: Job, name: str, before: Graph, after: Graph) -> float | 
         raise TosaqError(
             "pass_changed_result",
             f"The pass {name!r} changed an output by {largest:.2g} of its size. Set it to "
-            "'disabled' or 'fallback' in the option passes, if it is optional, and report the model.",
+            "'disabled' or 'fallback' in the option passes, if it is optional.",
         )
     return largest
 

@@ -66,7 +66,7 @@ class Options(_Strict):
     )
     effort: Literal["balanced", "fast", "best"] = Field(
         "balanced",
-        description="fast is min/max; best tries every method and keeps what helps on held-out data.",
+        description="fast is min/max; best tries every method and keeps what helps.",
     )
     min_sqnr_db: float | None = Field(
         None, gt=0, le=120, description="Widen tensors to int16 until the outputs reach this SQNR."
@@ -75,7 +75,7 @@ class Options(_Strict):
         None,
         ge=0,
         le=100,
-        description="Widen until top-1 falls by no more points than this. Needs labelled evaluation.",
+        description="Widen until top-1 falls by at most these points. Needs evaluation labels.",
     )
     target: Literal["tosa", "ethos-u85", "ethos-u55"] = Field(
         "tosa", description="Any TOSA 1.0 consumer, or only what Vela takes for that NPU."

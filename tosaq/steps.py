@@ -76,7 +76,7 @@ def carry_accumulators(graph: Graph, job: Job) -> Counts:
 def equalize_channels(graph: Graph, job: Job) -> Counts:
     """Scales small channels up into their tensor's range, and back in the next weights."""
     method = partial(equalize.equalize_channels, bench=job.bench)
-    return _try(graph, job, [partial(method, reach=reach) for reach in (0.75, 0.5, 0.9)])
+    return _try(graph, job, [partial(method, reach=reach) for reach in (0.75, 0.4)])
 
 
 def clip_to_consumers(graph: Graph, job: Job) -> Counts:
@@ -89,7 +89,7 @@ def least_error_ranges(graph: Graph, job: Job) -> Counts:
     everywhere = is_on(job, "least-error-ranges", goes_beyond_min_max(job))
     method = partial(ranges.least_error_ranges, bench=job.bench)
     asked = method(graph, clip_weight=4, everywhere=False)
-    variants = [partial(method, clip_weight=weight, everywhere=True) for weight in (4, 1, 16)]
+    variants = [partial(method, clip_weight=weight, everywhere=True) for weight in (4, 1)]
     return asked + Counter(_try(graph, job, variants) if everywhere else {})
 
 
@@ -120,7 +120,7 @@ def widen_to_goal(graph: Graph, job: Job) -> Counts:
 
 def diagnose(graph: Graph, job: Job) -> Counts:
     """Measures each layer's share of the output error, for the report."""
-    layers.diagnose(graph, seconds=6 if job.options.effort == "best" else 0.5)
+    layers.diagnose(graph, seconds=3 if job.options.effort == "best" else 0.5)
     return None
 
 

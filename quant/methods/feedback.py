@@ -1,4 +1,4 @@
-"""Error-feedback rounding: each weight's rounding error goes into weights whose inputs correlate."""
+"""Error-feedback rounding: a weight's rounding error goes into weights with like inputs."""
 
 import math
 from collections import Counter, defaultdict
@@ -53,7 +53,7 @@ def _input_rows(model: FloatModel, layers: list[ops.Weighted]) -> dict[str, list
     for layer in layers:
         reading[layer.x.name].append(layer)
     widths = {op: op.weights.type.size // op.result.shape[-1] * _groups(op) for op in layers}
-    samples = model.bench.fit.first(model.cost.samples_in(8, 8)).first(_MOST_ROWS)
+    samples = model.bench.fit.first(model.cost.samples_in(2, 8)).first(_MOST_ROWS)
     most_rows = max(min(_MOST_ROWS, _MOST_VALUES // max(sum(widths.values()), 1)), 16)
 
     def pick(layer: ops.Weighted, x: Array) -> Array:
@@ -85,8 +85,9 @@ def _groups(layer: ops.Weighted) -> int:
 
 def _hessian(rows: Array) -> Array:
     """Centred, as bias correction takes care of means, and shrunk where rows are few."""
-    rows = np.nan_to_num(rows - rows.mean(1, keepdims=True), posinf=0, neginf=0)
+    rows = np.ascontiguousarray(rows - rows.mean(1, keepdims=True))  # or matmul skips BLAS
     rows /= np.abs(rows).max((1, 2), keepdims=True).clip(1e-30)
+    rows[~(np.abs(rows) > 1e-9)] = 0  # NaN, and what would multiply to slow subnormal numbers
     hessian: Array = (rows.transpose(0, 2, 1) @ rows).astype(np.float64)
     diagonal = np.einsum("gii->gi", hessian)
     _, count, taps = rows.shape
