@@ -80,12 +80,14 @@ class _Run:
         self.manager = PassManager(job.graph, job, job.options.passes, job.warn, compare)
         self.records: list[dict[str, Any]] = []
         self.artifacts: dict[str, bytes] = {}
+        self.has_changed = False
 
     def run_until(self, priority: float) -> Graph:
         while self.pending and self.pending[0].priority <= priority:
             if record := self.manager.run(self.pending.pop(0)):
                 data = {k: v for k, v in vars(record).items() if k != "text" and v is not None}
                 self.records.append({key: data[key] for key in ("name", "state", "seconds")})
+                self.has_changed |= bool(record.diff)
                 self.job.emit(Event("pass", data, record.text.encode()))
         return self.job.graph
 
@@ -104,8 +106,10 @@ class _Run:
 
         tosa = self.run_until(pipeline.IN_TOSA)
         self.publish("model.tosa", flatbuffer := write_flatbuffer(tosa))
-        self.publish("model.tosa.mlir", write_mlir(tosa))
-        self.publish("model.scf.mlir", write_mlir(self.run_until(float("inf"))))
+        self.publish("model.tosa.mlir", text := write_mlir(tosa))
+        self.has_changed = False
+        scf = self.run_until(float("inf"))
+        self.publish("model.scf.mlir", write_mlir(scf) if self.has_changed else text)
 
         verification, scores = verify(job, Artifact(flatbuffer, ports), cost)
         files = job.model.rglob("*") if job.is_saved_model else [job.model]
