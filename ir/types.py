@@ -31,7 +31,7 @@ class Quantization:
     def text(self) -> str:
         if len(self.scales) == 1:
             return f"{self.scale:.7g}:{self.zero_point}"
-        digest = zlib.crc32(np.array(self.scales))
+        digest = zlib.crc32(np.array(self.scales).data)
         return f"{min(self.scales):.3g}..{max(self.scales):.3g} per channel #{digest:08x}"
 
 

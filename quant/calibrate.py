@@ -25,21 +25,18 @@ def calibrate(graph: Graph, bench: Bench, by_channel: bool) -> Counter[str]:
     ranges = {k: Extremes.of_finite(x, False).bounds for k, x in stored.items() if x is not None}
     computed = [name for name in watched if name not in ranges]
 
-    model = None
+    model, unseen = None, [t for t in tensors if not ranges.keys() >= set(t.watched)]
     if computed and bench.fit:
         found = survey(graph, computed, bench, set(computed) if by_channel else ())
         model = FloatModel(graph.clone(), found.extremes, Cost.of(graph, found.visits), bench)
         ranges |= {name: each.bounds for name, each in found.extremes.items()}
         warnings.about_samples(graph, bench, computed, found)
         counts["min_max"] = len(found.extremes)
-    if unseen := [t for t in tensors if not any(name in ranges for name in t.watched)] or (
-        [] if model else tensors
-    ):
-        ranges = bound_values(graph, ranges)
-        _check_derived(unseen if model else tensors, ranges, values, bench)
-        counts["range_from_neighbours"] = (
-            sum(name in ranges for name in computed) - counts["min_max"]
-        )
+        unseen = [t for t in tensors if not any(name in ranges for name in t.watched)]
+    if unseen:
+        measured, ranges = len(ranges), bound_values(graph, ranges)
+        _check_derived(unseen, ranges, values, bench)
+        counts["range_from_neighbours"] = len(ranges) - measured
 
     def with_range(tensor: Tensor) -> Tensor:
         lows, highs = zip(*(ranges[name] for name in tensor.watched if name in ranges), strict=True)
@@ -53,13 +50,14 @@ def calibrate(graph: Graph, bench: Bench, by_channel: bool) -> Counter[str]:
 def _spread_own_type(group: list[Value], counts: Counter[str]) -> bool:
     """Gives a whole group the type that one of its values came with, if any did."""
     type = next((value.type for value in group if value.type.quant), None)
-    for value in group if type else ():
-        if type and not value.type.quant:
-            value.type = type.with_shape(value.shape)
-            if isinstance(value.op, ops.Const):
-                value.op.store(type.encode(value.op.data))
-            counts["type_from_neighbour"] += 1
-    return type is not None
+    if type is None:
+        return False
+    for value in (value for value in group if not value.type.quant):
+        value.type = type.with_shape(value.shape)
+        if isinstance(value.op, ops.Const):
+            value.op.store(type.encode(value.op.data))
+        counts["type_from_neighbour"] += 1
+    return True
 
 
 def _check_derived(

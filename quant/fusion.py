@@ -97,7 +97,7 @@ def sink_reshape_below_layer(op: Op, b: Builder) -> Value | None:
     if not isinstance(op, ops.Add | ops.Mul | ops.Clamp) or op.result.type.quant:
         return None
     reshape = sole_producer(op.operands[0], ops.Reshape)
-    layer = reshape and sole_producer(reshape.operands[0], ops.Weighted)
+    layer = sole_producer(reshape.operands[0], ops.Weighted) if reshape else None
     if reshape is None or layer is None or op.result.shape != reshape.shape:
         return None
     if isinstance(op, ops.Clamp):
@@ -127,7 +127,7 @@ def fuse_padding(conv: ops.Conv, b: Builder) -> Value | None:
 def fold_dilation(join: ops.BatchToSpace, b: Builder) -> Value | None:
     """batch_to_space(conv(space_to_batch(x)))  ->  a dilated conv(x), of one or more axes."""
     conv = producer(_before_reshape(join.operands[0]), ops.Conv)
-    split = conv and producer(_before_reshape(conv.x), ops.SpaceToBatch)
+    split = producer(_before_reshape(conv.x), ops.SpaceToBatch) if conv else None
     if conv is None or split is None or split.block != join.block:
         return None
     extra = conv.x.rank - 2 - len(split.block)  # a 1-D convolution has a leading axis of size 1

@@ -23,7 +23,7 @@ class Overrides:
 
 def resolve_rules(graph: Graph, rules: Sequence[Mapping[str, str]]) -> Overrides:
     names = _names_by_layer(graph) if rules else {}
-    chosen = {}
+    chosen: dict[tuple[str, str], tuple[int, str]] = {}
     for place, rule in enumerate(rules):
         pattern = rule["match"]
         layers = [pattern] if pattern in names else []

@@ -202,7 +202,7 @@ def recognize_magnitude(root: ops.Sqrt, b: Builder) -> Value | None:
     """sqrt(sum x²)  ->  sum(x * x / |x|), which stores no square: those need twice the bits."""
     reshape = producer(root.operands[0], ops.Reshape)
     total = sole_producer((reshape or root).operands[0], ops.ReduceSum)
-    square = total and sole_producer(total.operands[0], ops.Mul)
+    square = sole_producer(total.operands[0], ops.Mul) if total else None
     if total is None or square is None or square.lhs is not square.rhs or root.result.type.quant:
         return None
     direction = b.emit(ops.L2Norm(total.axes, floor=1e-30), square.lhs)

@@ -183,7 +183,7 @@ def survey(graph: Graph, names: list[str], bench: Bench, by_channel: Collection[
 
 
 def _visits(graph: Graph, counts: Counter[str], samples: int) -> dict[str, float]:
-    visits = {}
+    visits: dict[str, float] = {}
     for op in graph.walk():
         for region in op.regions if isinstance(op, ops.ControlFlow) else ():
             values = [value for inner in region.ops for value in inner.results]

@@ -92,7 +92,8 @@ def share_types(graph: Graph) -> list[list[Value]]:
     """Groups in graph order. A group has at most one type that came with the model."""
     groups = {value: [value] for value in activations(graph)}
     pinned = {id(group): value.type.quant for value, group in groups.items() if value.type.quant}
-    order, passes_to = {value: i for i, value in enumerate(groups)}, {}
+    order = {value: index for index, value in enumerate(groups)}
+    passes_to: dict[Value, Value] = {}
 
     def join(first: Value, second: Value) -> None:
         if first not in groups or groups[first] is groups[second]:

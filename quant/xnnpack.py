@@ -13,18 +13,18 @@ from ir.graph import Op, Value
 from ir.types import Array, Shape
 
 _Builtin, _Activation = schema.BuiltinOperator, schema.ActivationFunctionType
-_ACTIVATIONS = {
+_ACTIVATIONS: dict[ops.Bounds | None, Any] = {
     None: _Activation.NONE,
     (0, math.inf): _Activation.RELU,
     (0, 6): _Activation.RELU6,
     (-1, 1): _Activation.RELU_N1_TO_1,
 }
-_POINTWISE = {
+_POINTWISE: dict[type[Op], int] = {
     ops.Sigmoid: _Builtin.LOGISTIC,
     ops.Tanh: _Builtin.TANH,
     ops.HardSwish: _Builtin.HARD_SWISH,
 }
-_ARITHMETIC = {
+_ARITHMETIC: dict[type[Op], tuple[int, Any]] = {
     ops.Add: (_Builtin.ADD, schema.AddOptionsT),
     ops.Sub: (_Builtin.SUB, schema.SubOptionsT),
     ops.Mul: (_Builtin.MUL, schema.MulOptionsT),
@@ -115,7 +115,9 @@ class _Writer:
     def op(self, op: Op) -> int:
         shape, x = op.result.shape, self.read(op.operands[0])
         if isinstance(op, ops.Fusing):
-            result = self.fusing(op, x, _ACTIVATIONS.get(op.clamp, _Activation.NONE))
+            result = self.fusing(
+                op, x, _ACTIVATIONS[op.clamp if op.clamp in _ACTIVATIONS else None]
+            )
             return (
                 result if op.clamp in _ACTIVATIONS else self.clamp(result, shape, *op.clamp or ())
             )

@@ -7,14 +7,14 @@ import numpy as np
 
 from ir.errors import TosaqError
 from ir.graph import Graph
-from ir.types import Array
-from quant.samples import Sample, Subset, initial_states, streamed_states
+from ir.types import Array, TensorType
+from quant.samples import Subset, initial_states, streamed_states
 from tosaq.options import Options
 from tosaq.uploads.samples import Samples
 
 _LEAST_TO_SPLIT = 6
 _MOST_HELD_OUT = 200
-_RANDOM_SAMPLES = 8
+_RANDOM_SAMPLES, _RANDOM_BYTES = 16, 1 << 24
 
 
 @dataclass(frozen=True)
@@ -59,18 +59,15 @@ def split_samples(
 
 
 def random_samples(graph: Graph) -> Subset:
-    """For comparing two models, and never for calibration. Integers are 0 or 1: ids are valid."""
-    states = initial_states(graph)
+    """For comparing two models, and never for calibration."""
+    rng, states = np.random.default_rng(0), initial_states(graph)
     types = [value.type for index, value in enumerate(graph.body.args) if index not in states]
+    count = min(max(_RANDOM_BYTES // max(sum(t.real.nbytes for t in types), 1), 1), _RANDOM_SAMPLES)
 
-    class Seeded(list[Sample]):
-        def __getitem__(self, row: int) -> Sample:  # type: ignore[override]
-            rng = np.random.default_rng(row)
-            bounds = [t.real_range if t.quant else (-1, 1) if t.is_real else (0, 2) for t in types]
-            reals = [rng.uniform(*each, t.shape) for each, t in zip(bounds, types, strict=True)]
-            return [
-                t.decode(t.encode(x if t.is_real else np.floor(x)))
-                for t, x in zip(types, reals, strict=True)
-            ]
+    def draw(type: TensorType) -> Array:
+        if not type.is_real:  # 0 and 1 are valid as ids, masks and counts
+            return rng.integers(0, 2, type.shape).astype(type.dtype)
+        low, high = type.real_range if type.quant else (-1, 1)
+        return type.decode(type.encode(rng.uniform(low, high, type.shape)))
 
-    return Subset(Seeded(), tuple(range(_RANDOM_SAMPLES)), [states] * _RANDOM_SAMPLES)
+    return Subset.shuffled([[*map(draw, types)] for _ in range(count)], [states] * count)

@@ -137,21 +137,17 @@ class _Run:
 
 
 def _warn_about_idle_options(job: Job) -> None:
-    options, given = job.options, job.options.model_dump(exclude_defaults=True)
-    idle = []
-    if not job.is_calibrated:
-        why = "has ranges of its own" if job.is_integer else "is only lowered under float32"
-        idle += [(name, f"the model {why}") for name in ("effort", "rules") if name in given]
-    if (
-        job.source_dtype
-        and options.scheme != {"int8": "int8", "int16": "int16x8"}[job.source_dtype]
-    ):
-        idle += [("scheme", "an already quantized model keeps its codes")] * ("scheme" in given)
-    if not job.is_saved_model:
-        idle += [("tags", "a .tflite has none")] * ("tags" in given)
-    if options.stateful and not job.graph.states:
-        idle.append(("stateful", "the model has no fused recurrent layer"))
-    if options.preprocess and not (job.calibration or job.evaluation):
-        idle.append(("preprocess", "no images were sent"))
-    for name, reason in idle:
-        job.warn("option_ignored", f"The option {name} has no effect, as {reason}.")
+    own_scheme = {"int8": "int8", "int16": "int16x8"}.get(job.source_dtype or "")
+    uncalibrated = "the model has ranges of its own" if job.is_integer else "float32 only lowers"
+    reasons = {
+        "effort": not job.is_calibrated and uncalibrated,
+        "rules": not job.is_calibrated and uncalibrated,
+        "rounding": not (job.is_integer or own_scheme) and uncalibrated,
+        "scheme": own_scheme not in (None, job.options.scheme) and "the file keeps its own codes",
+        "tags": not job.is_saved_model and "a .tflite has none",
+        "stateful": not job.graph.states and "the model has no fused recurrent layer",
+        "preprocess": not (job.calibration or job.evaluation) and "no images were sent",
+    }
+    for name in job.options.model_dump(exclude_defaults=True):
+        if reason := reasons.get(name):
+            job.warn("option_ignored", f"The option {name} has no effect, as {reason}.")

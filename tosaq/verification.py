@@ -34,17 +34,10 @@ def verify(job: Job, artifact: Artifact, cost: Cost) -> tuple[dict[str, Any], Sc
         return section, None
     inputs = [k for k in graph.input_names if k not in {state.input for state in graph.states}]
     outputs = [k for k in graph.output_names if k not in {state.output for state in graph.states}]
-    truth = _imported_graph(graph, outputs, job.limits.loop_steps)
-    if not job.is_saved_model:
-        try:
-            truth = _tried(
-                LiteRtModel(job.model, job.request, graph).run, samples.source[samples.rows[0]]
-            )
-        except TosaqError as error:
-            section["reference"] = "imported_graph"
-            job.warn(
-                "litert_unavailable", f"{error} The result is compared with the imported graph."
-            )
+    truth = None if job.is_saved_model else _litert(job, samples.source[samples.rows[0]])
+    if truth is None:
+        truth = _imported_graph(graph, outputs, job.limits.loop_steps)
+        section["reference"] = "imported_graph"
 
     def compare(done: int, row: int) -> Comparison:
         job.progress("verify", done, len(samples))
@@ -78,14 +71,22 @@ def _sample_count(job: Job, cost: Cost) -> int:
 Truth = Callable[[Sample], Sequence[Array]]
 
 
-def _tried(truth: Truth, sample: Sample) -> Truth:
-    truth(sample)
-    return truth
+def _litert(job: Job, sample: Sample) -> Truth | None:
+    """None for a file that we can convert and LiteRT cannot run."""
+    try:
+        model = LiteRtModel(job.model, job.request, job.imported)
+        model.run(sample)
+    except TosaqError as error:
+        job.warn("litert_unavailable", f"{error} The result is compared with the imported graph.")
+        return None
+    return model.run
 
 
 def _imported_graph(graph: Graph, outputs: list[str], loop_steps: int) -> Truth:
+    evaluator, states = Evaluator(graph, loop_steps), initial_states(graph)
+
     def run(sample: Sample) -> list[Array]:
-        found = Evaluator(graph, loop_steps).run(with_states(sample, initial_states(graph)))
+        found = evaluator.run(with_states(sample, states))
         return [found[graph.output_names.index(name)] for name in outputs]
 
     return run

@@ -42,7 +42,7 @@ def broadcast(*shapes: Shape) -> Shape:
 def describe_array(data: Array) -> str:
     """Small arrays in full and large ones as a digest, so that weights do not drown a diff."""
     if data.size > _PRINTED_ELEMENTS:
-        return f"#{zlib.crc32(np.ascontiguousarray(data)):08x}"
+        return f"#{zlib.crc32(np.ascontiguousarray(data).data):08x}"
     spell = "{:.7g}".format if data.dtype.kind == "f" else str
     return f"[{', '.join(map(spell, data.ravel().tolist()))}]"
 

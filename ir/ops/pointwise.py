@@ -59,7 +59,7 @@ class Abs(Pointwise):
     takes = "fi"
 
     def apply(self, x: Array) -> Array:
-        return np.abs(x)  # type: ignore[no-any-return]
+        return np.abs(x)
 
 
 class Negate(Pointwise):

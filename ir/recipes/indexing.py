@@ -8,6 +8,7 @@ import numpy as np
 
 from ir import ops
 from ir.builder import Builder, normal_axis
+from ir.errors import InvalidOp
 from ir.graph import Value
 from ir.ops.base import require
 
@@ -80,12 +81,10 @@ def strided_slice(
         elif shrink_mask >> i & 1 and not isinstance(first, Value):
             x = b.narrow(x, axis, normal_axis(first, size), 1)
         else:
-            start, stop = (
-                None if begin_mask >> i & 1 else first,
-                None if end_mask >> i & 1 else last,
-            )
-            known = not isinstance(start, Value) and (stop is not None or end_mask >> i & 1)
-            require(known, "its bounds are known only at run time, and TOSA needs static shapes")
+            start = None if begin_mask >> i & 1 else first
+            stop = None if end_mask >> i & 1 else last
+            if isinstance(start, Value) or (stop is None and not end_mask >> i & 1):
+                raise InvalidOp("its bounds are known only at run time, and shapes must be static")
             require(step, "its stride is 0")
             x = take_range(b, x, axis, range(size)[slice(start, stop, step)])
             shape.append(x.shape[axis])

@@ -10,4 +10,5 @@ RULES = (*movement.RULES, *layout.RULES, *control.RULES)
 
 
 def canonicalize(graph: Graph) -> Counter[str]:
+    """Drops idle data movement, cancels layout changes, and trims what loops carry."""
     return drop_dead_code(graph) + apply_rules(graph, RULES)

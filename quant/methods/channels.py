@@ -113,7 +113,7 @@ class ChannelClasses:
         channels, last = op.result.shape[-1], op.operands[0].rank - 1
         if isinstance(op, ops.Pad) and op.fill == 0:
             before, after = op.padding[-1]
-            return np.concatenate([self._fresh(before), classes, self._fresh(after)])
+            return np.hstack([self._fresh(before), classes, self._fresh(after)])
         if isinstance(op, ops.Slice):
             return classes[op.start[-1] : op.start[-1] + channels]
         if isinstance(op, ops.Reshape) and channels % len(classes) == 0:
