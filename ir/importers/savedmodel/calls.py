@@ -55,7 +55,7 @@ class _Inliner:
                 inner = _WRAPPER.sub("", f"{scope}{op.layer}/")[-_LONGEST_LAYER:]
                 results = self._call(op, source.callees(op)[0], operands, target, inner, depth)
                 self.counts["inline_call"] += 1
-            elif kind in source.IFS | source.CASES | source.WHILES:
+            elif kind in source.CALLERS:
                 results = self._control_flow(op, operands, target, scope, depth)
                 self.counts["inline_control_flow"] += 1
             else:

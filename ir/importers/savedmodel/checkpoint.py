@@ -91,6 +91,7 @@ def _slice_key(name: bytes, slices: str) -> bytes:
 class Checkpoint:
     def __init__(self, folder: Path, request: ImportRequest) -> None:
         self._folder, self._request = folder / "variables", request
+        self._shards: dict[int, tuple[Path, int]] = {}
         try:
             self._entries = _entries(self._file("variables.index").read_bytes())
             self._header = BundleHeaderProto.FromString(self._entries.get(b"", b""))
@@ -108,6 +109,12 @@ class Checkpoint:
             )
         return self._folder / name
 
+    def _shard(self, index: int) -> tuple[Path, int]:
+        if index not in self._shards:
+            path = self._file(f"variables.data-{index:05}-of-{self._header.num_shards:05}")
+            self._shards[index] = path, path.stat().st_size
+        return self._shards[index]
+
     def read(self, key: bytes, slices: str, layer: str) -> Array | None:
         """None unless it holds plain numbers or truth values."""
         try:
@@ -120,8 +127,8 @@ class Checkpoint:
         if dtype not in STORED_AS:
             return None
         shape = protos.stored_shape(entry.shape, layer, self._request)
-        shard = self._file(f"variables.data-{entry.shard_id:05}-of-{self._header.num_shards:05}")
-        if not 0 <= entry.offset <= entry.offset + entry.size <= shard.stat().st_size:
+        shard, size = self._shard(entry.shard_id)
+        if not 0 <= entry.offset <= entry.offset + entry.size <= size:
             raise damaged(f"variables/{shard.name} is cut short before the end of {layer!r}")
         with shard.open("rb") as data:
             data.seek(entry.offset)

@@ -59,6 +59,7 @@ def dtype_name(number: int) -> str:
         return "undefined"
 
 
+@functools.cache
 def numpy_dtype(name: str) -> np.dtype[Any]:
     return np.dtype(dtypes.as_dtype(name).as_numpy_dtype)
 

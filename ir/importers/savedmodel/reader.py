@@ -20,7 +20,7 @@ from ir.importers.savedmodel.protos import Proto
 from ir.importers.savedmodel.saver import Place, checkpoint_places
 from ir.importers.savedmodel.source import Port, damaged, too_large
 from ir.importers.savedmodel.support import SUPPORTED
-from ir.types import UNKNOWN, Array
+from ir.types import UNKNOWN, Array, TensorType
 
 _UNMARKED_EFFECTS = {"MatchingFiles", "PyFuncStateless", "ReadFile"}
 _TENSOR = re.compile(r"([^:]*)(?::([^:]*))??(?::([0-9]{1,9}))?")
@@ -215,15 +215,15 @@ class _Body:
 
     def _make(self, name: str, node: Proto) -> Op:
         kind = node.op
-        if function := self._model.functions.get(kind):  # the oldest way to call one
-            op = GenericOp("tf.PartitionedCall", {"f": kind})
-            operands = len(self._data[name])
-            results = {arg.name: 1 for arg in function.signature.output_arg}
-        elif schema := protos.schema(kind):
+        if schema := protos.schema(kind):
             attrs, operands, results = schema.read(node)
             op = GenericOp(f"tf.{kind}", attrs)
             if kind not in SUPPORTED and (schema.is_stateful or kind in _UNMARKED_EFFECTS):
                 attrs["has_effects"] = True
+        elif function := self._model.functions.get(kind):  # the oldest way to call one
+            op = GenericOp("tf.PartitionedCall", {"f": kind})
+            operands = len(self._data[name])
+            results = {arg.name: 1 for arg in function.signature.output_arg}
         else:
             op = GenericOp("tf." + re.sub(r"[^\w>]", "?", kind[:80]), {"has_effects": True})
             self._b.insert(op, (), [UNKNOWN])
@@ -240,7 +240,7 @@ class _Body:
             return self._within_branch(name, self._constant(values, op.attrs["dtype"]))
         if kind in source.VARIABLES:
             return self._variable(name, op)
-        if source.kind(op) in source.CALLS | source.IFS | source.CASES | source.WHILES:
+        if source.kind(op) in source.CALLERS:
             self._model.called += reversed(source.callees(op))
         self._b.insert(op, (), [UNKNOWN] * count)
         return op
@@ -250,12 +250,15 @@ class _Body:
         if values is None:
             dtype = dtype if dtype not in source.STORED_AS else "undefined"
             return self._b.insert(GenericOp("tf.Const", {"dtype": dtype}), (), [UNKNOWN])[0]
+        if dtype not in source.STORED_AS or values.dtype != protos.numpy_dtype(dtype):
+            raise damaged(f"the values of {self._b.layer!r} are not of its type, {dtype}")
         self._model.spend(0, values.size * 4)
+        type = TensorType(values.shape, source.STORED_AS[dtype])
         with np.errstate(all="ignore"):
-            stored = values.astype(source.STORED_AS[values.dtype.name], copy=False)
-        if stored.dtype == np.int32 and stored is not values and (stored != values).any():
+            stored = values.astype(type.dtype, copy=False)
+        if type.dtype == "int32" and stored is not values and (stored != values).any():
             return self._b.insert(GenericOp("tf.Const", {"value": values}), (), [UNKNOWN])[0]
-        return self._b.const(stored)
+        return self._b.const(stored, type)
 
     def _within_branch(self, name: str, constant: Value) -> Op:
         """Only a control edge tells which side of a TF1 cond a constant is on: keep that edge."""

@@ -32,7 +32,17 @@ def checkpoint_places(
                     passed = {arg.name: handles.get(_node_name(text), "") for arg, text in pairs}
                     inner = {each.name: each for each in function.node_def}
                     scopes.append((inner, list(inner.values()), passed))
-    return places
+    return _through_copies(nodes, places) | places if entered else places
+
+
+def _through_copies(nodes: Mapping[str, Proto], places: Mapping[str, Place]) -> dict[str, Place]:
+    """Under tf.saved_model.save, Keras 3 saves a copy of each variable that the graph reads."""
+    originals = {}
+    for copy, place in places.items():
+        read = nodes.get(f"{copy}/Initializer/ReadVariableOp")
+        if read is not None and read.input:
+            originals[_node_name(read.input[0])] = place
+    return originals
 
 
 def _node_name(tensor: str) -> str:

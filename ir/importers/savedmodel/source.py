@@ -12,6 +12,7 @@ CALLS = {"PartitionedCall", "StatefulPartitionedCall"}
 IFS = {"If", "StatelessIf"}
 CASES = {"Case", "StatelessCase"}
 WHILES = {"While", "StatelessWhile"}
+CALLERS = CALLS | IFS | CASES | WHILES
 ENTERS = {"Enter", "RefEnter"}
 SWITCHES = {"Switch", "RefSwitch"}
 TF1_FLOW = ENTERS | SWITCHES | {"Exit", "LoopCond", "Merge", "NextIteration"}

@@ -8,14 +8,11 @@ from ir.importers.savedmodel.source import STORED_AS, kind
 from ir.refusals import Refusals
 
 SUPPORTED = frozenset(CONVERTERS).union(
-    source.CALLS,
-    source.CASES,
+    source.CALLERS,
     source.DROPPED,
     source.IDENTITIES,
-    source.IFS,
     source.TF1_FLOW,
     source.VARIABLES,
-    source.WHILES,
     {"Placeholder"},
 )
 SUPPORTED_OPS = sorted(SUPPORTED)
@@ -53,14 +50,14 @@ def _objection(op: GenericOp) -> str | None:
 
 def refuse_unsupported(graph: Graph) -> None:
     refusals = Refusals()
-    refused: set[Op] = set()
     for name, port in graph.metadata["inputs"].items():
         if port.dtype not in STORED_AS:
             refusals.add(name, "the input", _wrong_type(port.dtype))
-    for op in graph.body.walk():
-        if isinstance(op, GenericOp) and (reason := _objection(op)):
+    objections = {op: _objection(op) for op in graph.body.walk() if isinstance(op, GenericOp)}
+    refused: set[Op] = {op for op, reason in objections.items() if reason}
+    for op, reason in objections.items():
+        if reason and not (kind(op) == "Const" and refused.issuperset(op.result.uses)):
             refusals.add(op.layer, kind(op), reason)
-            refused.add(op)
     if refusals:
         refusals.raise_any(way_out(graph, refused))
 

@@ -145,7 +145,9 @@ class _Loops:
 
         for enter in enters:
             enter.result.replace_with(enter.operands[0])
-        firsts = [next(v for v in m.operands if v.op not in frame_ops) for m in merges]
+        firsts = [v for merge in merges for v in merge.operands if v.op not in frame_ops]
+        if len(firsts) != len(merges):
+            raise _irregular(test)
         condition = self._condition(test, merges, inside)
         body = Region(Value(self._graph.fresh_name(m.result.name), UNKNOWN) for m in merges)
         body.end.set_operands(step.operands[0] for step in steps)

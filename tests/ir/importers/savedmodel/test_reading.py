@@ -46,6 +46,18 @@ def test_nothing_of_the_source_format_is_left(dense):
     np.testing.assert_array_equal(evaluate(graph, x=ONES)["y"], ONES @ KERNEL)
 
 
+@pytest.mark.parametrize("exported", [True, False])
+def test_keras_3_by_export_and_by_tf_saved_model_save(tmp_path, exported):
+    layers = tf.keras.layers
+    model = tf.keras.Sequential([layers.Input((4,), name="x"), layers.Dense(3), layers.Dense(2)])
+    if exported:
+        model.export(tmp_path, verbose=False)
+    else:
+        save_function(tmp_path, lambda x: model(x), X, model)
+    (found,) = evaluate(imported(tmp_path), x=ONES).values()
+    np.testing.assert_allclose(found, model(ONES), atol=1e-5)
+
+
 def test_signatures_and_tags(tmp_path):
     module, spec = tf.Module(), tf.TensorSpec((1, 4), name="x")
     signatures = {
