@@ -55,6 +55,7 @@ def rescale(
     *,
     divisor: int = 1,
     raw: bool = False,
+    rounds_once: bool = False,
 ) -> Value:
     """x times a factor, or one for each channel, saturating: no input can break a REQUIRE.
 
@@ -77,6 +78,7 @@ def rescale(
             x = cast(b, x, INT32) if raw else centered(b, x)
             edge = limit - 1 if len(limit) > 1 else limit[0] - 1
             x = b.apply(ops.Minimum(), b.apply(ops.Maximum(), x, -edge), edge)
+    rounds_twice = b.double_round and not (is_int48 or rounds_once)
     return b.tosa(
         "rescale",
         [x],
@@ -85,7 +87,7 @@ def rescale(
         shift=shift,
         input_zp=0 if raw else x.type.zero_point,
         output_zp=0 if raw else like.zero_point,
-        rounding_mode="DOUBLE_ROUND" if b.double_round and not is_int48 else "SINGLE_ROUND",
+        rounding_mode="DOUBLE_ROUND" if rounds_twice else "SINGLE_ROUND",
     )
 
 

@@ -39,7 +39,7 @@ def _each(conversion: Conversion, *kinds: type[Op]) -> Conversions:
 
 _ON_ANY_TYPE: Conversions = {
     **_each(movement.rearrange, ops.Reshape, ops.Transpose, ops.Slice, ops.Reverse),
-    **_each(reductions.by_axis, ops.ReduceMax, ops.ReduceMin),
+    **_each(reductions.extreme, ops.ReduceMax, ops.ReduceMin),
     ops.ArgReduction: reductions.index_of_extreme,
     ops.AvgPool: windows.avg_pool,
     ops.Concat: movement.concat,

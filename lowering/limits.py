@@ -14,6 +14,7 @@ MAX_KERNEL = 8192
 MAX_LIST = 64
 MAX_NESTING = 6
 MAX_BYTES = 2**31 - 1
+ETHOS_MAX_AXIS = 65536
 U55_MAX_STRIDE = 3
 
 _NOT_ON_U55 = {
@@ -22,7 +23,6 @@ _NOT_ON_U55 = {
     *("reduce_all", "reduce_any", "gather", "scatter", "cond_if", "while_loop"),
 }
 _TAKE_ANY_WEIGHTS_ON_U85 = {"tosa.conv2d", "tosa.depthwise_conv2d"}
-_ETHOS_MAX_AXIS = 65536
 _U55_MAX_PADDED_POOL, _U55_MAX_CLASSES = 8, 127
 
 
@@ -90,8 +90,8 @@ def _ethos_problems(op: Tosa, target: Target) -> Iterator[str]:
         takes_any_weights = target == "ethos-u85" and op.kind in _TAKE_ANY_WEIGHTS_ON_U85
         if not (takes_any_weights or isinstance(weights.op, Const)):
             yield f"{target} takes only constant weights here"
-        if x.shape[-1] > _ETHOS_MAX_AXIS:
-            yield f"it has {x.shape[-1]} input channels, and {target} takes {_ETHOS_MAX_AXIS}"
+        if x.shape[-1] > ETHOS_MAX_AXIS:
+            yield f"it has {x.shape[-1]} input channels, and {target} takes {ETHOS_MAX_AXIS}"
 
 
 def _u55_problem(op: Tosa) -> str | None:
@@ -101,8 +101,8 @@ def _u55_problem(op: Tosa) -> str | None:
             is_convolution(op) or any(attrs["pad"])
         ):
             return f"strides up to {U55_MAX_STRIDE} here"
-        case "reduce_sum" | "transpose" if max(x.shape) > _ETHOS_MAX_AXIS:
-            return f"axes up to {_ETHOS_MAX_AXIS} here"
+        case "reduce_sum" | "transpose" if max(x.shape) > ETHOS_MAX_AXIS:
+            return f"axes up to {ETHOS_MAX_AXIS} here"
         case "conv3d" if op.operands[1].shape[1] > 1 or x.dtype != "int8":
             return "a 3-D convolution only in int8, with a kernel that is 1 deep"
         case "avg_pool2d" if any(attrs["pad"]) and max(attrs["kernel"]) > _U55_MAX_PADDED_POOL:

@@ -11,7 +11,7 @@ from typing import TypedDict
 from ir.errors import TosaqError
 from lowering.limits import Target
 
-ACCELERATORS = {"ethos-u85": "ethos-u85-256", "ethos-u55": "ethos-u55-128"}
+ACCELERATORS: dict[Target, str] = {"ethos-u85": "ethos-u85-256", "ethos-u55": "ethos-u55-128"}
 
 
 class Estimate(TypedDict):

@@ -10,8 +10,10 @@ from ir.types import TensorType
 from lowering.builder import Operands, TosaBuilder
 from lowering.conversions.movement import around
 from lowering.fixed_point import INT32, cast, centered, reach, requantize, rescale, wide_sum
+from lowering.limits import ETHOS_MAX_AXIS
 
 _LARGEST_ETHOS_KERNEL = 64
+_FEWEST_ROWS_TO_TRANSPOSE = 8
 
 
 def by_axis(b: TosaBuilder, op: ops.Reduction, xs: Operands, out: TensorType) -> Value:
@@ -25,6 +27,16 @@ def by_axis(b: TosaBuilder, op: ops.Reduction, xs: Operands, out: TensorType) ->
             shape = (*x.shape[:axis], 1, *x.shape[axis + 1 :])
             x = b.tosa(op.mnemonic, [x], x.type.with_shape(shape), axis=axis)
     return cast(b, x, out) if sums_integers else requantize(b, x, out)
+
+
+def extreme(b: TosaBuilder, op: ops.Reduction, xs: Operands, out: TensorType) -> Value:
+    """An Ethos-U compares whole runs of channels at once, so many rows gain by a transpose."""
+    (x,) = xs
+    has_many_rows = op.axes == (x.rank - 1,) and out.size >= _FEWEST_ROWS_TO_TRANSPOSE
+    if b.target == "tosa" or not has_many_rows or max(out.size, x.shape[-1]) > ETHOS_MAX_AXIS:
+        return by_axis(b, op, xs, out)
+    columns = b.transpose(b.reshape(x, (out.size, -1)), (1, 0))
+    return b.reshape(b.emit(op.detached(axes=(0,)), columns, like=out), out.shape)
 
 
 def product(b: TosaBuilder, op: ops.ReduceProduct, xs: Operands, out: TensorType) -> Value:

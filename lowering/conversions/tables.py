@@ -5,10 +5,10 @@ import numpy as np
 from ir import ops
 from ir.errors import Unsupported
 from ir.graph import Value
-from ir.types import Array, TensorType
+from ir.types import Array, TensorType, quantized
 from lowering.builder import Conversion, Operands, TosaBuilder
 from lowering.conversions import arithmetic
-from lowering.fixed_point import INT32, double_rounded, rescale
+from lowering.fixed_point import INT32, double_rounded, requantize, rescale
 
 INT16 = TensorType((), "int16")
 SEGMENTS, SEGMENT_CODES = 512, 128
@@ -40,14 +40,20 @@ def pointwise(b: TosaBuilder, op: ops.Pointwise, xs: Operands, out: TensorType) 
     if x.type.dtype == "int8":
         # Every code falls on an entry. Those halfway between keep each slope within int16.
         entries = np.interp(np.arange(SEGMENTS + 1) / 2, np.arange(256), _saturated(steps).round())
-        return rescale(b, lookup(b, rescale(b, x, 256.0, INT16, raw=True), entries), 2**-7, out)
+        return _interpolated(b, rescale(b, x, 256.0, INT16, raw=True), entries, out)
     zoom = _zoom(out.encode(steps * out.scale))
     fineness = 1 if out.dtype == "int16" else 64  # and room to overshoot, so saturation is no kink
     if zoom > 1:
         steps = _results(op, np.arange(low, high + 1) / zoom, x.type) / out.scale
         x = rescale(b, x, float(zoom), INT16)
     entries = fit_segments(_saturated(steps * fineness))
-    return rescale(b, lookup(b, x, entries), 2**-7 / fineness, out)
+    fine = quantized((), "int16", out.scale / fineness)
+    return requantize(b, _interpolated(b, x, entries, fine), out)
+
+
+def _interpolated(b: TosaBuilder, x: Value, entries: Array, like: TensorType) -> Value:
+    """Exactly this pair of ops, with single rounding, is one lookup on an Ethos-U."""
+    return rescale(b, lookup(b, x, entries), 2**-7, like, rounds_once=True)
 
 
 def lookup(b: TosaBuilder, x: Value, entries: Array) -> Value:

@@ -1,0 +1,49 @@
+"""What a quantized .tflite costs on each Ethos-U: through tosaq's TOSA, and given to Vela as it is.
+
+    python benchmarks/npu.py MODEL.tflite [MODEL.tflite ...]
+
+Needs the `vela` extra. Prints a Markdown table of Vela's estimates for one inference.
+"""
+
+import argparse
+from pathlib import Path
+
+import tosaq
+from lowering.limits import Target
+from lowering.vela import ACCELERATORS, estimate
+
+
+def compare(model: Path, target: Target) -> list[str]:
+    """Cycles, then SRAM, each as: from the file, from our TOSA, and their ratio."""
+    try:
+        native = estimate(model.read_bytes(), target)
+        ours = tosaq.quantize(model, None, {"target": target, "verify_samples": 0}).report["vela"]
+    except tosaq.TosaqError as refusal:
+        return [refusal.detail]
+    if native is None:
+        raise SystemExit("Vela is missing: install tosaq with its 'vela' extra.")
+    return [
+        *_columns(native["cycles"], ours["cycles"], ",.0f"),
+        *_columns(native["sram_kib"], ours["sram_kib"], ",.1f"),
+    ]
+
+
+def _columns(native: float, ours: float, style: str) -> list[str]:
+    return [format(native, style), format(ours, style), f"{ours / native:.2f}" if native else "-"]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
+    parser.add_argument("models", nargs="+", type=Path, help="quantized .tflite files")
+    models = parser.parse_args().models
+    print("| model | NPU | cycles, .tflite | TOSA | ratio | SRAM KiB, .tflite | TOSA | ratio |")
+    print("| --- | --- |" + " ---: |" * 6)
+    for model in models:
+        for target, accelerator in ACCELERATORS.items():
+            print(
+                f"| {' | '.join([model.stem, accelerator, *compare(model, target)])} |", flush=True
+            )
+
+
+if __name__ == "__main__":
+    main()
