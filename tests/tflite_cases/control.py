@@ -1,4 +1,4 @@
-"""Loops, branches, calls and variables."""
+"""Loops, branches, calls, variables, and StableHLO's windows."""
 
 import numpy as np
 
@@ -95,6 +95,46 @@ def composite(s):
     return s.op("STABLEHLO_COMPOSITE", s.x((1, 4)), options=chosen, shape=(1, 4))
 
 
+def scalar_function(s, kind):
+    return function(s.file, {"a": (), "b": ()}, lambda g, a, b: g.op(kind, a, b) if kind else b)
+
+
+def reduce_window(s):
+    kind, first = s.one_of(("STABLEHLO_ADD", 0.0), ("STABLEHLO_MAXIMUM", -2.0))
+    names = ("windowDimensions", "windowStrides", "baseDilations", "windowDilations")
+    fields = {name: [s.number(1, 2), s.number(1, 3)] for name in names}
+    fields |= {"padding": [s.number(0, 2) for _ in range(4)]}
+    chosen = options("StablehloReduceWindow", bodySubgraphIndex=scalar_function(s, kind), **fields)
+    return s.op("STABLEHLO_REDUCE_WINDOW", s.x((5, 8)), first, options=chosen)
+
+
+def gather_windows(s):
+    chosen = options(
+        "StablehloGather",
+        offsetDims=s.one_of([2, 3], [0, 2]),
+        collapsedSliceDims=[0],
+        startIndexMap=s.one_of([1, 0], [0, 2]),
+        indexVectorDim=2,
+        sliceSizes=[1, 2, s.number(2, 4)],
+    )
+    operands = s.x((3, 5, 4)), s.ids((2, 3, 2), 0, 2)
+    return s.op("STABLEHLO_GATHER", *operands, options=chosen, shape=(None,) * 4)
+
+
+def scatter_windows(s):
+    chosen = options(
+        "StablehloScatter",
+        updateWindowDims=[1, 2],
+        insertedWindowDims=[0],
+        scatterDimsToOperandDims=[0, 1],
+        indexVectorDim=1,
+        updateComputationSubgraphIndex=scalar_function(s, s.one_of(None, "STABLEHLO_ADD")),
+    )
+    starts = [[[row, s.number(0, 3)] for row in s.rng.permutation(4)[:2]] for _ in range(SAMPLES)]
+    operands = s.x((3, 5, 4)), s.feed(np.int32(starts)), s.x((2, 2, 4))
+    return s.op("STABLEHLO_SCATTER", *operands, options=chosen)
+
+
 def handle(graph, name):
     chosen = options("VarHandle", container="", sharedName=name)
     return graph.op("VAR_HANDLE", options=chosen, dtype="resource")
@@ -134,8 +174,11 @@ CASES = {
         branch,
         case,
         composite,
+        gather_windows,
         loop_of_unknown_length,
         loop_with_a_tensor_list,
+        reduce_window,
+        scatter_windows,
         variable_in_a_loop,
         variables,
     )

@@ -188,6 +188,12 @@ def as_float16(s, weights):
     return s.file.op("DEQUANTIZE", weights.astype("float16"), shape=weights.shape)
 
 
+def as_trained_codes(s, weights):
+    scales = np.abs(weights).max(1) / 127
+    codes = s.file.op("QUANTIZE", weights, shape=weights.shape, dtype="int8", scale=scales)
+    return s.file.op("DEQUANTIZE", codes, shape=weights.shape)
+
+
 def as_sparse(s, weights):
     return s.file.op("DENSIFY", sparse(s, weights, s.one_of(1, 4)), shape=weights.shape)
 
@@ -217,4 +223,5 @@ CASES = {
     "weights_as_float16": stored_weights(as_float16),
     "weights_as_int4": stored_weights(as_int4),
     "weights_as_sparse": stored_weights(as_sparse),
+    "weights_as_trained_codes": stored_weights(as_trained_codes),
 }

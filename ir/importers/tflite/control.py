@@ -40,7 +40,7 @@ def _written_inside(n: Node) -> list[Variable]:
     return written
 
 
-def _callees(n: Node, table: str) -> list[Subgraph]:
+def callees(n: Node, table: str) -> list[Subgraph]:
     require(n.options(table) is n.op.options and n.op.calls, "it names no subgraph")
     return n.conversion.plan.callees(n.op)
 
@@ -76,7 +76,7 @@ def _alike(b: Builder, values: Sequence[Value], types: Sequence[TensorType]) -> 
 
 def _while(n: Node) -> list[Entry]:
     """What the body hands on untouched is not carried, so that weights stay constants."""
-    (condition, body), entries, written = _callees(n, "While"), n.entries(), _written_inside(n)
+    (condition, body), entries, written = callees(n, "While"), n.entries(), _written_inside(n)
     require(len(entries) == len(body.inputs) == len(body.outputs), "its body takes other operands")
     require(len(condition.outputs) == 1, "its condition is not one truth value")
     carried = [i for i, tensor in enumerate(body.inputs) if body.outputs[i] is not tensor]
@@ -134,22 +134,22 @@ def _choose(n: Node, graphs: Sequence[Subgraph], conditions: Sequence[Value]) ->
 def _if(n: Node) -> list[Entry]:
     condition = n.b.reshape(n.value(n.entry(0)), ())
     require(condition.type.dtype == "bool", "its condition is not one truth value")
-    return _choose(n, _callees(n, "If"), [condition])
+    return _choose(n, callees(n, "If"), [condition])
 
 
 def _case(n: Node) -> list[Entry]:
-    graphs, index = _callees(n, "StablehloCase"), n.b.reshape(n.value(n.entry(0)), ())
+    graphs, index = callees(n, "StablehloCase"), n.b.reshape(n.value(n.entry(0)), ())
     return _choose(n, graphs, [n.b.apply(ops.Equal(), index, i) for i in range(len(graphs) - 1)])
 
 
 def _composite(n: Node) -> list[Entry]:
-    return n.call(_callees(n, "StableHLOComposite")[0], n.b, n.entries())[1]
+    return n.call(callees(n, "StableHLOComposite")[0], n.b, n.entries())[1]
 
 
 def _call_once(n: Node) -> list[Entry]:
     if n.conversion.has_started:
         raise Unsupported("it sets up variables inside a loop or a branch")
-    return n.call(_callees(n, "CallOnce")[0], n.b, n.entries())[1]
+    return n.call(callees(n, "CallOnce")[0], n.b, n.entries())[1]
 
 
 def _handle(n: Node) -> Variable:

@@ -1,6 +1,15 @@
 """Every op that the importer takes. A custom op goes by its own name."""
 
-from ir.importers.tflite import control, elementwise, layers, lookups, recurrent, shapes, slices
+from ir.importers.tflite import (
+    control,
+    elementwise,
+    layers,
+    lookups,
+    recurrent,
+    shapes,
+    slices,
+    stablehlo,
+)
 
 CONVERTERS = {
     **control.CONVERTERS,
@@ -10,5 +19,6 @@ CONVERTERS = {
     **recurrent.CONVERTERS,
     **shapes.CONVERTERS,
     **slices.CONVERTERS,
+    **stablehlo.CONVERTERS,
 }
 SUPPORTED_OPS = sorted(CONVERTERS)

@@ -103,6 +103,8 @@ def _same_reals(n: Node) -> Entry:
     """The result's declared type does the work."""
     require(len(n.op.inputs) == 1, "it takes one operand")
     entry = n.entry(0)
+    if isinstance(entry, Value) and (known := n.known(0)) is not None:
+        return Constant(n.op.layer, known)
     return entry.widened if isinstance(entry, Constant) else entry
 
 

@@ -30,7 +30,7 @@ def bias_for(n: Node, b: Builder, x: Value, weights: Value, index: int | None = 
     if given is not None:
         codes = n.array(given, "its quantized bias is known only at run time").ravel()
         require(codes.dtype.name in ("int32", "int64"), "its bias holds no 32- or 64-bit codes")
-    quant = Quantization(tuple(x.type.scale * scale for scale in weights.type.quant.scales))
+    quant = Quantization(tuple((x.type.scale * np.array(weights.type.quant.scales)).tolist()))
     return b.const(codes, TensorType(codes.shape, codes.dtype.name, quant), f"{b.layer}.bias")
 
 

@@ -9,28 +9,16 @@ from typing import Any
 import flatbuffers
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
-from ai_edge_litert.interpreter import Interpreter, OpResolverType
+from ai_edge_litert.interpreter import Interpreter
 
 from ir.errors import TosaqError
 from ir.graph import Graph
 from ir.importers.request import ImportRequest
-from ir.importers.tflite import file
+from ir.importers.tflite import file, kernels
 from ir.importers.tflite.file import Subgraph, Tensor
 from ir.importers.tflite.plan import Plan
 from ir.native import quiet_native_code
 from ir.types import Array, Shape, TensorType, quantized
-
-_WITHOUT_SOUND_REFERENCE = {
-    "SUM",  # its reference kernel ignores scales
-    "LOCAL_RESPONSE_NORMALIZATION",  # and this one's window is a channel short
-    "CEIL",  # these have none
-    "ELU",
-    "ROUND",
-    "SEGMENT_SUM",
-    "STABLEHLO_AND",
-    "STABLEHLO_CASE",
-    "STABLEHLO_SHIFT_LEFT",
-}
 
 
 class LiteRtModel:
@@ -44,43 +32,51 @@ class LiteRtModel:
         self._input_types = [_port_type(tensor) for tensor in plan.inputs.values()]
         self._output_types = [_port_type(tensor) for tensor in plan.outputs.values()]
         self._output_shapes = [value.shape for value in graph.body.outputs]
-        self._kernels = _kernels(plan)
+        self._resolvers = kernels.resolvers(plan)
         self._has_resources = any(map(plan.writes_variables, plan.ops[plan.main]))
+        for op in (op for operators in plan.ops.values() for op in operators):
+            if hazard := kernels.hazard(op):
+                raise _failure(f"{op.name} at {op.layer!r} {hazard}")
         with _quiet_or_failed():
             packer = _Packer(plan, dict(zip(plan.inputs.values(), self._shapes, strict=True)))
             self._content = packer.content()
-            self._inputs, self._outputs = packer.inputs, packer.outputs
-            self._interpreter: Any = self._load()
-
-    def _load(self) -> Any:
-        interpreter = Interpreter(
-            model_content=self._content, num_threads=1, experimental_op_resolver_type=self._kernels
-        )
-        interpreter.allocate_tensors()
-        return interpreter
+        self._inputs, self._outputs = packer.inputs, packer.outputs
+        self._interpreter: Any = None
 
     def run(self, inputs: Sequence[Array]) -> list[Array]:
         """Real values in and out, without the ports of states. Each call starts afresh."""
-        with _quiet_or_failed():
-            interpreter = self._interpreter or self._load()
-            if self._has_resources:  # nothing resets those
-                self._interpreter = None
-            interpreter.reset_all_variables()
-            ports = zip(self._inputs, self._input_types, self._shapes, inputs, strict=True)
-            for index, type, shape, real in ports:
-                interpreter.set_tensor(index, type.encode(real).reshape(shape))
-            interpreter.invoke()
-            results = zip(self._outputs, self._output_types, self._output_shapes, strict=False)
-            return [t.decode(interpreter.get_tensor(i)).reshape(shape) for i, t, shape in results]
+        while True:
+            try:
+                with _quiet_or_failed():
+                    results = self._invoke(inputs)
+            except TosaqError:
+                if len(self._resolvers) == 1:
+                    raise
+                self._resolvers, self._interpreter = self._resolvers[1:], None
+            else:
+                self._resolvers = self._resolvers[:1]  # all samples get the same kernels
+                return results
+
+    def _invoke(self, inputs: Sequence[Array]) -> list[Array]:
+        if self._interpreter is None or self._has_resources:  # nothing resets those
+            self._interpreter = Interpreter(
+                model_content=self._content,
+                num_threads=1,
+                experimental_op_resolver_type=self._resolvers[0],
+            )
+            self._interpreter.allocate_tensors()
+        lite = self._interpreter
+        lite.reset_all_variables()
+        ports = zip(self._inputs, self._input_types, self._shapes, inputs, strict=True)
+        for index, type, shape, real in ports:
+            lite.set_tensor(index, type.encode(real).reshape(shape))
+        lite.invoke()
+        results = zip(self._outputs, self._output_types, self._output_shapes, strict=False)
+        return [type.decode(lite.get_tensor(i)).reshape(shape) for i, type, shape in results]
 
 
-def _kernels(plan: Plan) -> Any:
-    used = {op.name for operators in plan.ops.values() for op in operators}
-    if not plan.is_quantized or "Convolution2DTransposeBias" in used:  # only XNNPACK has that one
-        return OpResolverType.AUTO
-    if used & _WITHOUT_SOUND_REFERENCE:
-        return OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES
-    return OpResolverType.BUILTIN_REF
+def _failure(cause: str) -> TosaqError:
+    return TosaqError("reference_failed", f"LiteRT cannot run the model: {cause}.")
 
 
 def _port_type(tensor: Tensor) -> TensorType:
@@ -96,8 +92,7 @@ def _quiet_or_failed() -> Iterator[None]:
         with quiet_native_code():
             yield
     except (RuntimeError, ValueError, TypeError, MemoryError) as error:
-        cause = " ".join(str(error).split())[:300].rstrip(".")
-        raise TosaqError("reference_failed", f"LiteRT cannot run the model: {cause}.") from None
+        raise _failure(" ".join(str(error).split())[:300].rstrip(".")) from None
 
 
 class _Packer:

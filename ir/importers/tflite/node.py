@@ -18,7 +18,14 @@ from ir.importers.request import ImportRequest
 from ir.importers.tflite import file
 from ir.importers.tflite.file import Operator, Subgraph, Tensor
 from ir.importers.tflite.plan import Plan, Variable
-from ir.importers.tflite.tensors import FLOATS, Constant, declared_type, holds_codes, read_constant
+from ir.importers.tflite.tensors import (
+    FLOATS,
+    Constant,
+    declared_type,
+    holds_codes,
+    quantize_constant,
+    read_constant,
+)
 from ir.ops.base import require
 from ir.refusals import Refusals
 from ir.types import Array, TensorType
@@ -278,11 +285,13 @@ class Node:
         if isinstance(entry, OpenSlice | tuple):
             return entry
         if isinstance(entry, Constant):
+            is_real = tensor.dtype in FLOATS or holds_codes(tensor) or tensor.dtype == "uint8"
+            holds_reals = entry.scales is not None or entry.data.dtype.kind == "f"
+            require(is_real == holds_reals, f"{tensor.layer!r} cannot hold {entry.data.dtype}")
             if tensor.dtype in FLOATS:
                 return entry.widened
-            if entry.scales is not None or not holds_codes(tensor):
-                return entry
-            return Constant.of_type(tensor.layer, entry.data, declared_type(tensor))
+            is_new = holds_codes(tensor) and entry.scales is None
+            return quantize_constant(entry.data, tensor) if is_new else entry
         return self.stored(entry, tensor)
 
     def stored(self, value: Value, tensor: Tensor) -> Value:

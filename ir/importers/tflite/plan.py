@@ -3,7 +3,7 @@
 import difflib
 import json
 from collections import Counter
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Mapping
 
 from ir.errors import TosaqError
 from ir.importers.request import ImportRequest
@@ -42,6 +42,7 @@ class Plan:
         self._sizes: dict[Subgraph, tuple[int, int]] = {}
         self._writers: set[Subgraph] = set()
         self._visit(self.main, list(self.outputs.values()), bool(request.outputs), ())
+        self.ops = {g: self.ops[g] for g in (self.main, *self.called_by(self.ops[self.main]))}
         read = {*self.outputs.values(), *(t for op in self.ops[self.main] for t in op.reads)}
         self.inputs = {
             name: t for name, t in signature.inputs.items() if t in read or not request.outputs
@@ -62,12 +63,20 @@ class Plan:
     def callees(self, op: Operator) -> list[Subgraph]:
         return [self.model.subgraphs[index] for index in op.calls]
 
-    def within(self, op: Operator) -> Iterator[Operator]:
-        """The op, and all that it calls."""
-        yield op
-        for graph in self.callees(op):
-            for inner in self.ops[graph]:
-                yield from self.within(inner)
+    def called_by(self, ops: Iterable[Operator]) -> list[Subgraph]:
+        """At any depth, and each once."""
+        found = list(dict.fromkeys(graph for op in ops for graph in self.callees(op)))
+        seen = set(found)
+        for graph in found:
+            for callee in (each for op in self.ops[graph] for each in self.callees(op)):
+                if callee not in seen:
+                    seen.add(callee)
+                    found.append(callee)
+        return found
+
+    def within(self, ops: list[Operator]) -> list[Operator]:
+        """Those ops, and all that they call."""
+        return [*ops, *(op for graph in self.called_by(ops) for op in self.ops[graph])]
 
     def writes_variables(self, op: Operator) -> bool:
         return op.name == "ASSIGN_VARIABLE" or not self._writers.isdisjoint(self.callees(op))
@@ -116,9 +125,6 @@ class Plan:
             raise file.past_limit("ops", self._limits.graph_ops)
         if depth > self._limits.nesting:
             raise file.past_limit("levels of nesting", self._limits.nesting)
-        if not callers:
-            called = {c for op in ops for each in self.within(op) for c in self.callees(each)}
-            self.ops = {g: kept for g, kept in self.ops.items() if g in called or g is graph}
 
     def _reached(self, graph: Subgraph, wanted: list[Tensor], is_cut: bool) -> list[Operator]:
         """Ops with effects count too; after a cut, only those on variables that are still read."""
@@ -138,8 +144,7 @@ class Plan:
         kept: set[Operator] = set()
         while True:
             ops = _needed(graph, wanted, kept)
-            inner = [each for op in ops for each in self.within(op) if each.name == "VAR_HANDLE"]
-            read = set(map(variable_of, inner))
+            read = {variable_of(op) for op in self.within(ops) if op.name == "VAR_HANDLE"}
             felt = {
                 op
                 for op in effects

@@ -53,7 +53,7 @@ def _refuse_unknown(conversion: Conversion) -> None:
             if problem := type_problem(tensor):
                 conversion.refusals.add(name, kind, problem)
     for outer in plan.ops[plan.main]:
-        for op in plan.within(outer):
+        for op in plan.within([outer]):
             problem = next(filter(None, map(type_problem, (*op.reads, *op.outputs))), None)
             if op.name not in CONVERTERS:
                 problem = _why_unknown(op) + (f", and {problem}" if problem else "")

@@ -70,7 +70,7 @@ def _pairs(n: Node, index: int) -> ops.Padding:
     return tuple(zip(flat[::2], flat[1::2], strict=True))
 
 
-def _padded(n: Node, x: Value, padding: ops.Padding, fill: int | None) -> Value:
+def padded(n: Node, x: Value, padding: ops.Padding, fill: int | None) -> Value:
     """With the operand `fill`, or zeros."""
     require(len(padding) == x.rank, "its padding does not suit its input")
     if fill is None:
@@ -83,7 +83,7 @@ def _padded(n: Node, x: Value, padding: ops.Padding, fill: int | None) -> Value:
 
 
 def _pad(n: Node) -> Value:
-    return _padded(n, n.input(0), _pairs(n, 1), 2 if n.has(2) else None)
+    return padded(n, n.input(0), _pairs(n, 1), 2 if n.has(2) else None)
 
 
 def _mirror_pad(n: Node) -> Value:
@@ -92,7 +92,7 @@ def _mirror_pad(n: Node) -> Value:
     return indexing.mirror_pad(n.b, n.input(0), _pairs(n, 1), mode == MirrorPadMode.SYMMETRIC)
 
 
-def _dilated(n: Node, steps: Sequence[int], fill: int) -> Value:
+def dilated(n: Node, steps: Sequence[int], fill: int) -> Value:
     """Operand 0, with step - 1 fills between neighbours."""
     x, b = n.input(0), n.b
     require(len(steps) == x.rank and min(steps, default=1) > 0, "its steps do not suit its input")
@@ -100,20 +100,9 @@ def _dilated(n: Node, steps: Sequence[int], fill: int) -> Value:
         before, size, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
         if step > 1:
             x = b.reshape(x, (math.prod(before), size, 1, -1))
-            x = _padded(n, x, ((0, 0), (0, 0), (0, step - 1), (0, 0)), fill)
+            x = padded(n, x, ((0, 0), (0, 0), (0, step - 1), (0, 0)), fill)
             x = b.narrow(b.reshape(x, (*before, -1, *after)), axis, 0, (size - 1) * step + 1)
     return x
-
-
-def _stablehlo_pad(n: Node) -> Value:
-    """Negative edges crop."""
-    o = n.options("StablehloPad")
-    lows, highs, between = map(numbers, (o.edgePaddingLow, o.edgePaddingHigh, o.interiorPadding))
-    x = _dilated(n, [gap + 1 for gap in between], 1)
-    edges = list(zip(lows, highs, strict=True))
-    sizes = [size + low + high for size, (low, high) in zip(x.shape, edges, strict=True)]
-    x = _padded(n, x, tuple((max(low, 0), max(high, 0)) for low, high in edges), 1)
-    return n.b.slice(x, [max(-low, 0) for low in lows], sizes)
 
 
 def _batch_blocks(kind: type[ops.SpaceToBatch] | type[ops.BatchToSpace]) -> Converter:
@@ -160,7 +149,7 @@ CONVERTERS: dict[str, Converter] = {
     "DEPTH_TO_SPACE": lambda n: indexing.depth_to_space(
         n.b, n.input(0), n.options("DepthToSpace").blockSize
     ),
-    "DILATE": lambda n: _dilated(n, n.integers(1), 2),
+    "DILATE": lambda n: dilated(n, n.integers(1), 2),
     "EXPAND_DIMS": lambda n: indexing.stack(n.b, [n.input(0)], n.integer(1)),
     "FILL": lambda n: _spread(n, n.b.reshape(n.input(1), ()), n.integers(0)),
     "MATRIX_DIAG": _matrix_diag,
@@ -181,7 +170,6 @@ CONVERTERS: dict[str, Converter] = {
     "SPLIT": _split,
     "SPLIT_V": _split_v,
     "SQUEEZE": _squeeze,
-    "STABLEHLO_PAD": _stablehlo_pad,
     "TILE": lambda n: n.b.emit(ops.Tile(n.integers(1)), n.input(0)),
     "TRANSPOSE": lambda n: n.b.emit(
         ops.Transpose(tuple(normal_axis(a, n.input(0).rank) for a in n.integers(1))), n.input(0)

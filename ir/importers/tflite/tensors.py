@@ -143,14 +143,25 @@ def read_constant(tensor: Tensor, neighbours: Sequence[Tensor]) -> Constant:
         return Constant(tensor.layer, data)
     if isinstance(tensor.quantization.details, schema.BlockwiseQuantizationT):
         return Constant(tensor.layer, _scale_blocks(data, tensor.quantization.details, neighbours))
-    scales, zeros = _grid(tensor)
-    shape = [1] * data.ndim
+    return Constant(tensor.layer, data, *_grid_for(tensor, data))
+
+
+def quantize_constant(real: Array, tensor: Tensor) -> Constant:
+    """What QUANTIZE makes of weights, as in a file from quantization-aware training."""
+    (scales, zeros), limits = _grid_for(tensor, real), np.iinfo(tensor.dtype)
+    steps = np.trunc(real / scales + np.copysign(np.float32(0.5), real))
+    codes = np.asarray(np.clip(steps + zeros, limits.min, limits.max), tensor.dtype)
+    return Constant(tensor.layer, codes, scales, zeros)
+
+
+def _grid_for(tensor: Tensor, data: Array) -> tuple[Array, Array]:
+    (scales, zeros), shape = _grid(tensor), [1] * data.ndim
     if len(scales) > 1:
         axis = tensor.quantization.quantizedDimension
         fits = 0 <= axis < data.ndim and data.shape[axis] == len(scales)
         require(fits, f"the scales of {tensor.layer!r} do not suit its shape")
         shape[axis] = -1
-    return Constant(tensor.layer, data, scales.reshape(shape), zeros.reshape(shape))
+    return scales.reshape(shape), zeros.reshape(shape)
 
 
 def _elements(tensor: Tensor, count: int | None = None) -> Array:

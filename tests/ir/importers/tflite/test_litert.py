@@ -44,3 +44,21 @@ def test_a_file_that_litert_cannot_run_fails_quietly(tmp_path, capfd):
     assert caught.value.code == "reference_failed"
     assert "SIN" in caught.value.detail
     assert capfd.readouterr() == ("", "")
+
+
+@pytest.mark.parametrize(
+    ("kind", "given", "result"),
+    [
+        ("LESS", {"dtype": "int8"}, {"dtype": "bool"}),
+        ("ADD", {"dtype": "int8", "scale": 1.0}, {"dtype": "int8", "scale": 1e-9}),
+        ("STABLEHLO_AND", {"dtype": "int32"}, {"dtype": "int8"}),
+        ("STABLEHLO_ADD", {"dtype": "float32"}, {"dtype": "float16"}),
+    ],
+)
+def test_what_would_crash_a_kernel_never_reaches_it(tmp_path, kind, given, result):
+    file = LiteFile()
+    x = file.input("x", (64,), **given)
+    path = file.save(tmp_path / "model.tflite", file.op(kind, x, x, name="y", **result))
+    graph = read(path)
+    with pytest.raises(TosaqError, match=f"{kind} at 'y'"):
+        LiteRtModel(path, ImportRequest(), graph).run([np.zeros(64)])
