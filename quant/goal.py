@@ -10,14 +10,13 @@ from ir.types import Array
 from quant.methods.biases import correct_biases
 from quant.plan import Plan, revise
 from quant.samples import Subset
-from quant.scores import Scores
+from quant.scores import CONFIDENCE, Scores
 from quant.sensitivity import measure_sensitivity
 from quant.trial import simulate
 
-_SPARE_DB = 1.0  # the verdict comes from other samples, so the search aims a little higher
-_SPARE_DROP = 0.8
+_SPARE_ERRORS = 1.3
 _NOT_WORTH_IT_DB = 0.3
-_SECONDS_TO_RANK, _SECONDS_A_TRIAL = 20, 4
+_SECONDS_TO_RANK, _SECONDS_A_TRIAL = 12, 2
 
 
 @dataclass(frozen=True)
@@ -25,47 +24,56 @@ class Goal:
     min_sqnr_db: float | None
     max_top1_drop: float | None
 
-    def is_met(self, scores: Scores) -> bool:
-        loud = self.min_sqnr_db is None or scores.assured_db >= self.min_sqnr_db
-        return loud and (self.max_top1_drop is None or scores.assured_drop <= self.max_top1_drop)
-
-    def raised(self) -> "Goal":
-        return Goal(
-            self.min_sqnr_db and self.min_sqnr_db + _SPARE_DB,
-            self.max_top1_drop and self.max_top1_drop * _SPARE_DROP,
+    def is_met(self, scores: Scores, errors: float = CONFIDENCE, count: int = 0) -> bool:
+        least, most = self.min_sqnr_db, self.max_top1_drop
+        return (least is None or scores.assured_db(errors, count) >= least) and (
+            most is None or scores.assured_drop(errors, count) <= most
         )
 
 
 def widen_to_goal(
-    graph: Graph, goal: Goal, samples: Subset, labels: Array | None, corrected: bool
+    graph: Graph, goal: Goal, samples: Subset, labels: Array | None, judges: int
 ) -> Counter[str]:
-    """Bisects a ranking of the tensors. A goal out of reach gets all that makes a difference."""
-    plan, aim = Plan.of(graph), goal.raised()
+    """Bisects a ranking of the tensors. A goal out of reach gets all that makes a difference.
+
+    The verdict will come from `judges` other samples, so the search leaves room for their luck.
+    """
+    plan = Plan.of(graph)
     samples = samples.first(plan.float_model.cost.samples_in(_SECONDS_A_TRIAL, 16))
-    if aim.is_met(narrow := simulate(graph, samples, labels)):
+
+    def will_do(scores: Scores) -> bool:
+        return goal.is_met(scores, CONFIDENCE + _SPARE_ERRORS, judges)
+
+    if will_do(narrow := simulate(graph, samples, labels)):
         return Counter()
-    ranking, tried = _rank(graph), {0: (graph.clone(), narrow)}
+    ranking = _rank(graph)
 
-    def attempt(count: int) -> Scores:
+    def attempt(count: int) -> tuple[Graph, Scores]:
         wide, candidate = set(ranking[:count]), graph.clone()
-        tensors = [
-            replace(t, dtype="int16") if i in wide else t for i, t in enumerate(plan.tensors)
-        ]
-        revise(candidate, tensors, "")
-        if corrected:
+        types = [replace(t, dtype="int16") if i in wide else t for i, t in enumerate(plan.tensors)]
+        revise(candidate, types, "")
+        if plan.has_corrected_biases:
             correct_biases(candidate)
-        tried[count] = candidate, simulate(candidate, samples, labels)
-        return tried[count][1]
+        return candidate, simulate(candidate, samples, labels)
 
+    best, widest = attempt(len(ranking))
+
+    def is_enough(scores: Scores) -> bool:
+        if will_do(widest):
+            return will_do(scores)
+        return scores.mean_db >= widest.mean_db - _NOT_WORTH_IT_DB
+
+    if is_enough(narrow):
+        return Counter()
     fails, suffices = 0, len(ranking)
-    widest = attempt(suffices) if ranking else narrow
-    if not aim.is_met(widest):
-        aim = Goal(widest.assured_db - _NOT_WORTH_IT_DB, None)
-        suffices = 0 if aim.is_met(narrow) else suffices
     while suffices - fails > max(len(ranking) // 128, 1):
         middle = (fails + suffices) // 2
-        fails, suffices = (fails, middle) if aim.is_met(attempt(middle)) else (middle, suffices)
-    graph.restore(tried[suffices][0])
+        candidate, scores = attempt(middle)
+        if is_enough(scores):
+            best, suffices = candidate, middle
+        else:
+            fails = middle
+    graph.restore(best)
     return Counter(widen_to_int16=suffices)
 
 

@@ -16,6 +16,7 @@ class Plan:
 
     tensors: tuple[Tensor, ...]
     model: FloatModel | None
+    has_corrected_biases: bool = False
     score: float | None = None  # on the held-out samples, if these choices have been tried
 
     @classmethod

@@ -9,7 +9,7 @@ import numpy as np
 from ir.types import Array
 
 MOST_DB = 120.0
-_CONFIDENCE = 1.645  # one-sided, 95%
+CONFIDENCE = 1.645  # standard errors: one-sided, 95%
 _LEAST_SPREAD_DB = 3.0  # between samples; a handful that happen to agree prove little
 
 
@@ -59,11 +59,16 @@ class Scores:
         return float(self.sqnr_db.mean())
 
     @property
-    def assured_db(self) -> float:
-        """The mean, less a margin from its jackknife error."""
+    def spread_db(self) -> float:
+        """The mean's jackknife error, scaled to what it would be for one sample."""
         without = decibels(self.signal.sum(0) - self.signal, self.noise.sum(0) - self.noise).mean(1)
-        error = max(without.std() * math.sqrt(self.count - 1), _LEAST_SPREAD_DB / self.count**0.5)
-        return float(self.mean_db - _CONFIDENCE * error)
+        return max(
+            float(without.std()) * math.sqrt(self.count * (self.count - 1)), _LEAST_SPREAD_DB
+        )
+
+    def assured_db(self, errors: float = CONFIDENCE, count: int = 0) -> float:
+        """The mean, less some standard errors for a set of `count` samples, or for this one."""
+        return self.mean_db - errors * self.spread_db / math.sqrt(count or self.count)
 
     @property
     def top1(self) -> tuple[float, float]:
@@ -72,9 +77,9 @@ class Scores:
         before, after = 100 * self.right.mean(0)
         return float(before), float(after)
 
-    @property
-    def assured_drop(self) -> float:
+    def assured_drop(self, errors: float = CONFIDENCE, count: int = 0) -> float:
         """The fall in top-1, plus a margin from the samples on which the two disagree."""
         assert self.right is not None
-        disputed = max(int((self.right[:, 0] != self.right[:, 1]).sum()), 1)
-        return self.top1[0] - self.top1[1] + 100 * _CONFIDENCE * math.sqrt(disputed) / self.count
+        disputed = max(int((self.right[:, 0] != self.right[:, 1]).sum()), 1) / self.count
+        error = 100 * math.sqrt(disputed / (count or self.count))
+        return self.top1[0] - self.top1[1] + errors * error

@@ -31,7 +31,7 @@ def measure_sensitivity(graph: Graph, seconds: float) -> Sensitivity:
     plan = Plan.of(graph)
     model, probe = plan.float_model, _Probe(graph)
     active = [index for index, tensor in enumerate(plan.tensors) if tensor.elements]
-    affordable = int(np.clip(8 * seconds / model.cost.seconds, _LEAST_BLOCKS, _MOST_BLOCKS))
+    affordable = int(np.clip(4 * seconds / model.cost.seconds, _LEAST_BLOCKS, _MOST_BLOCKS))
     blocks = [
         block.tolist() for block in np.array_split(active, max(min(len(active), affordable), 1))
     ]
@@ -70,11 +70,11 @@ class _Probe:
         self.watched = {values[name] for tensor in plan.tensors for name in tensor.watched}
         self.defined = [set(_defined_by(run[0])) for run in self.runner.runs]
         self.means = plan.float_model.mean_inputs
-        self.weight_errors = {
-            values[op.result.name]: _real(op.weights) - _real(exact_op.weights)
-            for op in graph.walk()
-            if op.results and isinstance(op, ops.Weighted)
-            if (exact_op := plan.float_model.layers.get(op.result.name))
+        rounded = (op for op in graph.walk() if op.results and isinstance(op, ops.Weighted))
+        self.rounded_weights = {
+            values[op.result.name]: op.weights
+            for op in rounded
+            if op.result.name in plan.float_model.layers
         }
 
     def run_exactly(self, known: Known) -> Array:
@@ -86,7 +86,7 @@ class _Probe:
                 place = self.places[value]
                 local[0, place] += _power(self.types[place].snap(x) - x)
                 local[2, place] += _power(x)
-            if value in self.weight_errors and value in self.places:
+            if value in self.rounded_weights and value in self.places:
                 local[1, self.places[value]] += self._weight_noise(value, x, known)
             return snap_to_type(value, x)
 
@@ -98,8 +98,9 @@ class _Probe:
 
     def _weight_noise(self, value: Value, result: Array, known: Known) -> float:
         """What rounded weights add to a layer's result, apart from a mean that a bias can take."""
-        layer, error = value.op, self.weight_errors[value]
+        layer = value.op
         assert isinstance(layer, ops.Weighted)
+        error = np.asarray(ops.constant(self.rounded_weights[value])) - known[layer.weights]
         varying = known[layer.x] - self.means.get(layer.x.name, 0)
         noise = layer.compute(varying, error, np.zeros(len(error), np.float32))
         low, high = layer.clamp or (-np.inf, np.inf)
@@ -137,7 +138,3 @@ def _defined_by(op: Op) -> list[Value]:
     inner = [each for region in op.regions for each in region.walk()]
     args = [value for each in (op, *inner) for region in each.regions for value in region.args]
     return [*args, *(value for each in (op, *inner) for value in each.results)]
-
-
-def _real(value: Value) -> Array:
-    return np.asarray(ops.constant(value))

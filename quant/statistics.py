@@ -22,7 +22,7 @@ HISTOGRAM_BINS = 2048
 _HISTOGRAM_VALUES_A_SAMPLE = 1 << 14
 _JOINED_ELEMENTS = 1 << 18
 SENTINEL = 1e30  # such numbers stand for infinity in pads and masks
-_SECONDS_A_CALL, _SECONDS_A_MULTIPLY, _SECONDS_AN_ELEMENT = 1e-5, 4e-11, 2e-9
+_SECONDS_A_CALL, _SECONDS_A_MULTIPLY, _SECONDS_AN_ELEMENT = 2e-5, 4e-11, 2e-9
 
 
 @dataclass(frozen=True)

@@ -29,6 +29,11 @@ _ARITHMETIC: dict[type[Op], tuple[int, Any]] = {
     ops.Sub: (_Builtin.SUB, schema.SubOptionsT),
     ops.Mul: (_Builtin.MUL, schema.MulOptionsT),
 }
+_REDUCTIONS: dict[type[Op], int] = {
+    ops.ReduceMean: _Builtin.MEAN,
+    ops.ReduceMax: _Builtin.REDUCE_MAX,
+    ops.ReduceMin: _Builtin.REDUCE_MIN,
+}
 _MOST_PACKED_WEIGHTS = 1 << 22  # each thread packs a copy; BLAS reads larger ones in place
 
 
@@ -54,7 +59,7 @@ def takes(op: Op) -> bool:
         return op.mode == "bilinear" and not (op.align_corners and op.half_pixel)
     if isinstance(op, ops.Prelu):
         return op.lhs.shape == op.result.shape
-    others = ops.Clamp | ops.Reshape | ops.ReduceMean | ops.Concat
+    others = (ops.Clamp, ops.Reshape, ops.Concat, *_REDUCTIONS)
     return type(op) in _POINTWISE or type(op) in _ARITHMETIC or isinstance(op, others)
 
 
@@ -148,8 +153,9 @@ class _Writer:
         if isinstance(op, ops.Resize):
             options = schema.ResizeBilinearOptionsT(op.align_corners, op.half_pixel)
             return _Builtin.RESIZE_BILINEAR, [self.stored(op.size, "int32")], options
-        if isinstance(op, ops.ReduceMean):
-            return _Builtin.MEAN, [self.stored(op.axes, "int32")], schema.ReducerOptionsT(True)
+        if isinstance(op, ops.Reduction):
+            axes = self.stored(op.axes, "int32")
+            return _REDUCTIONS[type(op)], [axes], schema.ReducerOptionsT(True)
         if isinstance(op, ops.Concat):
             return _Builtin.CONCATENATION, others, schema.ConcatenationOptionsT(op.axis)
         if isinstance(op, ops.Pad):

@@ -1,6 +1,6 @@
 """Divides the user's samples between learning, choosing and judging."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
@@ -47,15 +47,16 @@ def split_samples(
         held_out, fit = fit.split(share)
         reserved, fit = fit.split(share if has_goal and not evaluation else 0)
 
+    search = replace(fit, rows=held_out.rows + fit.rows)
     if evaluation:
         judged = Subset.shuffled(evaluation, streamed_states(graph, evaluation))
-        search, judged = judged.split(len(judged) // 2) if by_top1 else (held_out or fit, judged)
+        search, judged = judged.split(len(judged) // 2) if by_top1 else (search, judged)
         return Splits(fit, held_out, search, judged, "evaluation", labels)
     if unseen := reserved or held_out:
-        return Splits(fit, held_out, held_out, unseen, "held_out", None)
+        return Splits(fit, held_out, search, unseen, "held_out", None)
     if fit:
-        return Splits(fit, held_out, fit, fit, "calibration", None)
-    return Splits(fit, held_out, fit, random_samples(graph), "random", None)
+        return Splits(fit, held_out, search, fit, "calibration", None)
+    return Splits(fit, held_out, search, random_samples(graph), "random", None)
 
 
 def random_samples(graph: Graph) -> Subset:

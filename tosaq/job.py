@@ -37,6 +37,7 @@ class Job:
     graph: Graph = field(default_factory=Graph)
     imported: Graph = field(default_factory=Graph)  # a copy from before anything was optimized
     warnings: list[dict[str, Any]] = field(default_factory=list)
+    is_calibrated: bool = False  # samples ran through it, so the methods have statistics
     last_progress: tuple[str, float] = ("", 0.0)
 
     def warn(self, code: str, detail: str, layer: str | None = None) -> None:
@@ -58,11 +59,6 @@ class Job:
     @property
     def is_integer(self) -> bool:
         return self.options.scheme != "float32"
-
-    @property
-    def is_calibrated(self) -> bool:
-        """Whether samples ran through the graph, so that the accuracy methods have statistics."""
-        return "plan" in self.graph.notes and self.graph.notes["plan"].model is not None
 
     @cached_property
     def source_dtype(self) -> str | None:

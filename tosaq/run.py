@@ -18,6 +18,7 @@ from lowering.flatbuffer import write_flatbuffer
 from lowering.mlir import write_mlir
 from lowering.vela import estimate
 from quant.layers import describe_layers, int16_share
+from quant.plan import Plan
 from quant.statistics import Cost
 from tosaq import pipeline, report
 from tosaq.checks import compare_graphs
@@ -99,10 +100,11 @@ class _Run:
     def finish(self) -> Result:
         job = self.job
         job.imported = self.run_until(pipeline.IMPORTED).clone()
-        quantized = self.run_until(pipeline.QUANTIZED).clone()
+        graph = self.run_until(pipeline.QUANTIZED)
         _warn_about_idle_options(job)
-        ports = report.interface(quantized)
-        cost = quantized.notes["plan"].model.cost if job.is_calibrated else Cost.of(quantized, {})
+        ports, layers, share = report.interface(graph), describe_layers(graph), int16_share(graph)
+        cost = Plan.of(graph).float_model.cost if job.is_calibrated else Cost.of(graph, {})
+        graph.notes.clear()  # they hold the float weights, whose memory verification needs
 
         tosa = self.run_until(pipeline.IN_TOSA)
         self.publish("model.tosa", flatbuffer := write_flatbuffer(tosa))
@@ -120,15 +122,15 @@ class _Run:
             "model": {
                 "source_bytes": sum(file.stat().st_size for file in files if file.is_file()),
                 "tosa_bytes": len(flatbuffer),
-                "int16_share": int16_share(quantized),
+                "int16_share": share,
             },
             **ports,
             "verification": verification,
-            "goal": report.goal_verdict(job, quantized, scores),
+            "goal": report.goal_verdict(job, scores, share),
             "vela": None
             if job.options.target == "tosa"
             else estimate(flatbuffer, job.options.target),
-            "layers": describe_layers(quantized),
+            "layers": layers,
             "warnings": job.warnings,
             "passes": self.records,
         }

@@ -11,6 +11,7 @@ from ir.loops import unroll_loops
 from lowering import cleanup, legalize, targets
 from quant import calibrate, goal, layers, lift, prepare, warnings, weights
 from quant.methods import biases, equalize, feedback, ranges
+from quant.plan import Plan
 from quant.trial import Method, keep_what_helps
 from tosaq.job import Job
 
@@ -62,13 +63,14 @@ def calibrate_ranges(graph: Graph, job: Job) -> Counts:
     """Runs the samples, and gives each activation the type that covers its extremes."""
     by_channel = is_on(job, "equalize-channels", goes_beyond_min_max(job))
     counts = calibrate.calibrate(graph, job.bench, by_channel)
+    job.is_calibrated = Plan.of(graph).model is not None
     if job.is_calibrated:
         warnings.about_batch_norm(job.imported, job.bench)
     return counts
 
 
 def carry_accumulators(graph: Graph, job: Job) -> Counts:
-    """Keeps a layer's sum wide where only an addition, a table or a softmax reads it."""
+    """Keeps a layer's sum wide where only one elementwise op, mean or softmax reads it."""
     most = math.inf if job.options.target == "tosa" else _MOST_CARRIED_ON_AN_NPU
     return ranges.carry_accumulators(graph, most)
 
@@ -105,17 +107,14 @@ def round_weights(graph: Graph, job: Job) -> Counts:
 
 def correct_biases(graph: Graph, job: Job) -> Counts:
     """Gives each channel, layer by layer, the mean that it has in float."""
-    counts = keep_what_helps(graph, job.bench, [biases.correct_biases], corrected=False)
-    graph.notes["biases_corrected"] = "declined_on_held_out_samples" not in counts
-    return counts
+    return keep_what_helps(graph, job.bench, [biases.correct_biases], corrected=False)
 
 
 def widen_to_goal(graph: Graph, job: Job) -> Counts:
     """Widens the fewest activation bytes to int16 that meet the accuracy goal."""
     assert job.goal is not None
     labels = None if job.goal.max_top1_drop is None else job.samples.labels
-    corrected = graph.notes.get("biases_corrected", False)
-    return goal.widen_to_goal(graph, job.goal, job.samples.search, labels, corrected)
+    return goal.widen_to_goal(graph, job.goal, job.samples.search, labels, len(job.samples.judged))
 
 
 def diagnose(graph: Graph, job: Job) -> Counts:

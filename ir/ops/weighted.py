@@ -51,10 +51,13 @@ class Dense(Weighted):
         return x[:-1]
 
     def compute(self, *operands: Array) -> Array:
-        x, weights, bias = operands
-        result: Array = x.reshape(-1, x.shape[-1]) @ weights.T
-        result += bias
-        return result.reshape(*x.shape[:-1], -1)
+        return _dense(*operands)
+
+
+def _dense(x: Array, weights: Array, bias: Array) -> Array:
+    result: Array = x.reshape(-1, x.shape[-1]) @ weights.T
+    result += bias
+    return result.reshape(*x.shape[:-1], -1)
 
 
 class Conv(Weighted):
@@ -91,6 +94,9 @@ class Conv(Weighted):
     def compute(self, *operands: Array) -> Array:
         x, weights, bias = operands
         kernel, outputs = weights.shape[1:-1], len(weights)
+        is_dense = self.groups == max(kernel + self.stride) == 1 and not any(map(any, self.padding))
+        if is_dense:
+            return _dense(x, weights.reshape(outputs, -1), bias)
         if self.groups > 1 and weights.shape[-1] == 1:
             spread = x if outputs == self.groups else np.repeat(x, outputs // self.groups, -1)
             taps, axes = np.moveaxis(weights[..., 0], 0, -1).copy(), "ijk"[: len(kernel)]

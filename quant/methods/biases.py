@@ -1,6 +1,7 @@
 """Bias correction: layer by layer, gives each channel the mean that it has in float."""
 
 from collections import Counter
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -39,6 +40,7 @@ def correct_biases(graph: Graph) -> Counter[str]:
         advance = partial(_advance, make_step([op], evaluator), [v for v in dead if v.uses])
         list(model.bench.map("", advance, batch, model.cost.is_parallel))
         model.bench.progress("correct-biases", index + 1, last + 1)
+    graph.notes["plan"] = replace(Plan.of(graph), has_corrected_biases=True)
     return counts
 
 

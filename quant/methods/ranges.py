@@ -21,7 +21,7 @@ _SHARES = np.linspace(1, 0.2, 33)
 
 
 def carry_accumulators(graph: Graph, most_elements: float) -> Counter[str]:
-    """A layer's sum that only an addition, a table or a softmax reads is not rounded to int8."""
+    """A layer's sum that one op without weights reads is not rounded to int8 on the way."""
 
     def carried(tensor: Tensor) -> Tensor:
         wide = tensor.is_accumulator and tensor.elements <= most_elements

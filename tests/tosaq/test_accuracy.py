@@ -85,7 +85,7 @@ def test_least_error_clips_a_long_tail_and_a_rule_decides_by_layer(tmp_path):
 @pytest.mark.parametrize("chosen", [{"effort": "fast"}, {"effort": "best"}, {"scheme": "int16x8"}])
 def test_the_simulation_agrees_with_the_reference_model(classifier, chosen, monkeypatch):
     graphs = []
-    monkeypatch.setattr("tosaq.run.describe_layers", graphs.append)
+    monkeypatch.setattr("tosaq.run.describe_layers", lambda graph: graphs.append(graph.clone()))
     result, samples = convert(classifier, **chosen), images(24, seed=5)
     simulated = [{"y": Runner(graphs[0]).run([sample[None]])[0]} for sample in samples]
     real = on_reference_model(result, samples)
