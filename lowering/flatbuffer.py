@@ -6,10 +6,10 @@ import numpy as np
 
 from ir import ops
 from ir.errors import TosaqError
+from ir.flat_tables import FlatWriter, Place
 from ir.graph import Graph, Region, Value
 from ir.types import Array, Shape
 from lowering.dialect import SHAPE, Literal, Tosa, literal_values, signature
-from lowering.flat_tables import FlatWriter, Place
 from lowering.mlir import location
 
 _LARGEST_FILE = 2**31 - 2**24  # offsets have 31 bits, and the graph needs room beside its weights

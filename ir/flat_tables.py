@@ -1,4 +1,4 @@
-"""Just enough of the FlatBuffers format to write TOSA, at a fraction of the libraries' cost.
+"""Just enough of the FlatBuffers format to write tables, at a fraction of the libraries' cost.
 
 A file is built from its end, since an object may point only at what follows it. Large arrays are
 kept by reference, and copied once.
