@@ -8,29 +8,30 @@ from ir.errors import TosaqError
 from ir.graph import Graph, Value
 from quant import warnings
 from quant.bench import Bench
+from quant.cost import Cost
 from quant.intervals import bound_values, is_loose
 from quant.plan import Plan
-from quant.statistics import Cost, Extremes, FloatModel, survey
+from quant.statistics import FloatModel
+from quant.survey import Extremes, survey
 from quant.tensors import Tensor, describe, share_types
 
 
-def calibrate(graph: Graph, bench: Bench, by_channel: bool) -> Counter[str]:
-    """`by_channel` also keeps each channel's extremes, which equalization needs."""
+def calibrate(graph: Graph, bench: Bench) -> Counter[str]:
     counts: Counter[str] = Counter()
     groups = [group for group in share_types(graph) if not _spread_own_type(group, counts)]
     tensors = [describe(graph, group, bench) for group in groups]
     values = {value.name: value for group in groups for value in group}
     watched = [name for tensor in tensors for name in tensor.watched]
     stored = {name: ops.constant(values[name]) for name in watched}
-    ranges = {k: Extremes.of_finite(x, False).bounds for k, x in stored.items() if x is not None}
+    ranges = {k: Extremes.of(x).bounds for k, x in stored.items() if x is not None}
     computed = [name for name in watched if name not in ranges]
 
     model, unseen = None, [t for t in tensors if not ranges.keys() >= set(t.watched)]
     if computed and bench.fit:
-        found = survey(graph, computed, bench, set(computed) if by_channel else ())
+        found = survey(graph, computed, bench)
         model = FloatModel(graph.clone(), found.extremes, Cost.of(graph, found.visits), bench)
         ranges |= {name: each.bounds for name, each in found.extremes.items()}
-        warnings.about_samples(graph, bench, computed, found)
+        warnings.about_samples(graph, bench, found)
         counts["min_max"] = len(found.extremes)
         unseen = [t for t in tensors if not any(name in ranges for name in t.watched)]
     if unseen:

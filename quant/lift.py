@@ -11,7 +11,7 @@ from ir.rewrite import apply_rules, erase_dead, producer, rewrites, sole_produce
 from quant import recognize
 from quant.matching import cluster, cone, is_sealed, per_channel_constant, scalar_constant
 from quant.prepare import fold_constant
-from quant.statistics import SENTINEL
+from quant.survey import SENTINEL
 from quant.tensors import activations
 from quant.trained import absorb_quantize, drop_dequantize
 

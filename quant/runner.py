@@ -40,14 +40,15 @@ class Kernel:
         self._idle: list[tuple[Any, list[Any]]] = []
 
     @cached_property
-    def _model(self) -> bytes:
+    def _model(self) -> tuple[bytes, list[int]]:
         return xnnpack.write(self._run, self.inputs, self._outputs)
 
     def _start(self) -> tuple[Any, list[Any]]:
+        content, outputs = self._model
         with quiet_native_code():
-            lite = Interpreter(model_content=self._model, num_threads=1)
+            lite = Interpreter(model_content=content, num_threads=1)
             lite.allocate_tensors()
-        return lite, [lite.tensor(output["index"]) for output in lite.get_output_details()]
+        return lite, [lite.tensor(index) for index in outputs]
 
     def __call__(self, known: Known, hook: Hook) -> None:
         try:

@@ -69,7 +69,7 @@ class _Probe:
         self.places = {v: index for index, each in enumerate(self.members) for v in each}
         self.watched = {values[name] for tensor in plan.tensors for name in tensor.watched}
         self.defined = [set(_defined_by(run[0])) for run in self.runner.runs]
-        self.means = plan.float_model.mean_inputs
+        self.means = plan.float_model.mean_inputs if plan.has_corrected_biases else {}
         rounded = (op for op in graph.walk() if op.results and isinstance(op, ops.Weighted))
         self.rounded_weights = {
             values[op.result.name]: op.weights
@@ -97,7 +97,7 @@ class _Probe:
         return local
 
     def _weight_noise(self, value: Value, result: Array, known: Known) -> float:
-        """What rounded weights add to a layer's result, apart from a mean that a bias can take."""
+        """What rounded weights add to a layer's result, but for any mean that its bias has taken."""
         layer = value.op
         assert isinstance(layer, ops.Weighted)
         error = np.asarray(ops.constant(self.rounded_weights[value])) - known[layer.weights]

@@ -1,11 +1,10 @@
 """Streaming statistics of the float graph, collected apart from the methods that use them."""
 
 import math
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TypeVar
 
 import numpy as np
 
@@ -13,95 +12,13 @@ from ir import ops
 from ir.graph import Graph, Value
 from ir.types import Array
 from quant.bench import Bench
-from quant.runner import Runner
+from quant.cost import Cost
+from quant.observer import Summary, observe
 from quant.samples import Subset
-
-Summary = TypeVar("Summary")
+from quant.survey import Extremes
 
 HISTOGRAM_BINS = 2048
 _HISTOGRAM_VALUES_A_SAMPLE = 1 << 14
-_JOINED_ELEMENTS = 1 << 18
-SENTINEL = 1e30  # such numbers stand for infinity in pads and masks
-_SECONDS_A_CALL, _SECONDS_A_MULTIPLY, _SECONDS_AN_ELEMENT = 2e-5, 4e-11, 2e-9
-
-
-@dataclass(frozen=True)
-class Cost:
-    """A model of the seconds that simulating a sample takes. A clock would not repeat."""
-
-    calls: float
-    arithmetic: float
-
-    @classmethod
-    def of(cls, graph: Graph, visits: Mapping[str, float]) -> "Cost":
-        calls = arithmetic = 0.0
-        for op in graph.walk():
-            if op.operands and op.results:
-                times = visits.get(op.result.name, 1)
-                calls += times * _SECONDS_A_CALL
-                arithmetic += times * ops.multiply_adds(op) * _SECONDS_A_MULTIPLY
-                arithmetic += times * op.result.type.size * _SECONDS_AN_ELEMENT
-        return cls(calls, arithmetic)
-
-    @property
-    def seconds(self) -> float:
-        return self.calls + self.arithmetic + _SECONDS_A_CALL
-
-    @property
-    def is_parallel(self) -> bool:
-        """Threads help only where most time passes outside Python."""
-        return self.arithmetic > self.calls
-
-    def samples_in(self, seconds: float, least: int) -> int:
-        return max(int(seconds / self.seconds), least)
-
-
-@dataclass(frozen=True)
-class Extremes:
-    """For each channel of the last axis, or for the whole tensor."""
-
-    low: Array
-    high: Array
-
-    @classmethod
-    def of(cls, x: Array, by_channel: bool) -> "Extremes":
-        if by_channel and x.ndim:
-            channels, rows = x.shape[-1], x.size // x.shape[-1]
-            fold = _largest_divisor(rows, 512 // channels)  # long rows vectorize well
-            wide = x.reshape(-1, fold * channels)
-            low, high = wide.min(0), wide.max(0)
-            if fold > 1:
-                low, high = low.reshape(fold, -1).min(0), high.reshape(fold, -1).max(0)
-            return cls(low, high)
-        return cls(x.min(), x.max())
-
-    def __or__(self, other: "Extremes") -> "Extremes":
-        return Extremes(np.minimum(self.low, other.low), np.maximum(self.high, other.high))
-
-    @cached_property
-    def bounds(self) -> ops.Bounds:
-        if self.low.ndim:
-            return float(self.low.min()), float(self.high.max())
-        return float(self.low), float(self.high)
-
-    @classmethod
-    def of_finite(cls, x: Array, by_channel: bool) -> "Extremes":
-        found = cls.of(x, by_channel)
-        low, high = found.bounds
-        if -SENTINEL < low <= high < SENTINEL:
-            return found
-        return cls.of(np.where(np.abs(x) < SENTINEL, x, 0), by_channel)
-
-
-def _largest_divisor(number: int, at_most: int) -> int:
-    return next(n for n in range(max(min(at_most, number), 1), 0, -1) if number % n == 0)
-
-
-@dataclass(frozen=True)
-class Survey:
-    extremes: dict[str, Extremes]
-    peaks: Array  # [sample, value in the order asked for]: the largest magnitude
-    visits: dict[str, float]  # a sample, of the values in loops and branches
 
 
 @dataclass(frozen=True)
@@ -117,79 +34,6 @@ class Histogram:
     def centres(self) -> Array:
         edges = np.linspace(self.low, self.high, len(self.counts) + 1)
         return np.asarray((edges[:-1] + edges[1:]) / 2)
-
-
-def observe(
-    graph: Graph,
-    names: Collection[str],
-    summarize: Callable[[str, Array], Summary],
-    samples: Subset,
-    bench: Bench,
-    stage: str,
-    parallel: bool,
-) -> Iterator[list[tuple[str, Summary]]]:
-    """For each sample in order, summaries of the named values.
-
-    What a loop computes comes joined along axis 0, since a summary of each step would cost more
-    than the step.
-    """
-    watched = {value for value in graph.values() if value.name in names}
-    looped = watched - {*graph.body.args, *(v for op in graph.body.ops for v in op.results)}
-    runner = Runner(graph, watched)
-
-    def run(row: int) -> list[tuple[str, Summary]]:
-        found: list[tuple[str, Summary]] = []
-        steps: defaultdict[str, list[Array]] = defaultdict(list)
-
-        def flush(name: str) -> None:
-            found.append((name, summarize(name, np.concatenate(steps.pop(name)))))
-
-        def hook(value: Value, x: Array) -> Array:
-            if value in looped:
-                steps[value.name].append(x if x.ndim else x[None])
-                if len(steps[value.name]) * x.size > _JOINED_ELEMENTS:
-                    flush(value.name)
-            elif value in watched:
-                found.append((value.name, summarize(value.name, x)))
-            return value.type.snap(x) if value.type.quant else x
-
-        runner.run(samples.read(row), hook)
-        for name in list(steps):
-            flush(name)
-        return found
-
-    return bench.map(stage, run, samples.rows, parallel)
-
-
-def survey(graph: Graph, names: list[str], bench: Bench, by_channel: Collection[str]) -> Survey:
-    def summarize(name: str, x: Array) -> tuple[Extremes, int]:
-        return Extremes.of_finite(x, name in by_channel), x.size
-
-    extremes: dict[str, Extremes] = {}
-    counts: Counter[str] = Counter()
-    columns = {name: index for index, name in enumerate(names)}
-    peaks = np.zeros((len(bench.fit), len(names)), np.float32)
-    parallel = Cost.of(graph, {}).is_parallel
-    seen = observe(graph, columns, summarize, bench.fit, bench, "calibrate", parallel)
-    for row, found in enumerate(seen):
-        largest = [0.0] * len(names)
-        for name, (each, size) in found:
-            counts[name] += size
-            extremes[name] = extremes[name] | each if name in extremes else each
-            low, high = each.bounds
-            largest[columns[name]] = max(largest[columns[name]], -low, high)
-        peaks[row] = largest
-    return Survey(extremes, peaks, _visits(graph, counts, len(bench.fit)))
-
-
-def _visits(graph: Graph, counts: Counter[str], samples: int) -> dict[str, float]:
-    visits: dict[str, float] = {}
-    for op in graph.walk():
-        for region in op.regions if isinstance(op, ops.ControlFlow) else ():
-            values = [value for inner in region.ops for value in inner.results]
-            most = max((counts[v.name] / max(v.type.size, 1) for v in values), default=0)
-            visits |= {value.name: most / samples for value in values}
-    return visits
 
 
 @dataclass(frozen=True, eq=False)

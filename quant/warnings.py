@@ -8,7 +8,8 @@ from ir.graph import Graph, Op, Value
 from ir.rewrite import producer
 from ir.types import Array
 from quant.bench import Bench
-from quant.statistics import Survey, observe
+from quant.observer import observe
+from quant.survey import Survey
 
 _FEW_SAMPLES = 20
 _OUTLIER_RATIO = 3
@@ -17,12 +18,14 @@ _SPREAD_RATIO = 5
 _BATCH_NORM_SAMPLES = 8
 
 
-def about_samples(graph: Graph, bench: Bench, names: list[str], found: Survey) -> None:
+def about_samples(graph: Graph, bench: Bench, found: Survey) -> None:
     if (count := len(bench.fit.source)) < _FEW_SAMPLES:
         detail = f"Only {count} calibration sample(s): unseen inputs may saturate. Send about 100."
         bench.warn("few_samples", detail, None)
-    inputs = [names.index(value.name) for value in graph.body.args if value.name in names]
-    _about_outliers(bench, found.peaks, inputs)
+    if found.peaks:
+        inputs = {value.name for value in graph.body.args}
+        is_input = [name in inputs for name in found.peaks]
+        _about_outliers(bench, np.stack(list(found.peaks.values()), 1), is_input)
     for op in graph.walk():
         seen = found.extremes.get(op.result.name) if op.results else None
         if isinstance(op, ops.Fusing) and op.clamp and seen and seen.bounds == (0, 0):
@@ -34,10 +37,10 @@ def about_samples(graph: Graph, bench: Bench, names: list[str], found: Survey) -
     _about_concatenations(graph, bench)
 
 
-def _about_outliers(bench: Bench, peaks: Array, inputs: list[int]) -> None:
+def _about_outliers(bench: Bench, peaks: Array, is_input: list[bool]) -> None:
     usual = np.quantile(peaks, 0.8, axis=0)
     beyond = (peaks > _OUTLIER_RATIO * usual) & (usual > 0)
-    odd = beyond[:, inputs].any(1) | (beyond.mean(1) > 0.25)
+    odd = beyond[:, is_input].any(1) | (beyond.mean(1) > 0.25)
     if rows := sorted(np.array(bench.fit.rows)[odd].tolist()):
         detail = (
             f"The calibration samples {rows[:20]} reach over {_OUTLIER_RATIO} times as far as the "

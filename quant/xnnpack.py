@@ -4,15 +4,19 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-import flatbuffers
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
 from ir import ops
+from ir.flat_tables import FlatWriter, Place
 from ir.graph import Op, Value
-from ir.types import Array, Shape
+from ir.types import Shape
 
-_Builtin, _Activation = schema.BuiltinOperator, schema.ActivationFunctionType
+Options = tuple[int, ...]
+"""The kind of an operator's options table, then its fields."""
+
+_Builtin, _Options = schema.BuiltinOperator, schema.BuiltinOptions
+_Activation = schema.ActivationFunctionType
 _ACTIVATIONS: dict[ops.Bounds | None, Any] = {
     None: _Activation.NONE,
     (0, math.inf): _Activation.RELU,
@@ -24,10 +28,10 @@ _POINTWISE: dict[type[Op], int] = {
     ops.Tanh: _Builtin.TANH,
     ops.HardSwish: _Builtin.HARD_SWISH,
 }
-_ARITHMETIC: dict[type[Op], tuple[int, Any]] = {
-    ops.Add: (_Builtin.ADD, schema.AddOptionsT),
-    ops.Sub: (_Builtin.SUB, schema.SubOptionsT),
-    ops.Mul: (_Builtin.MUL, schema.MulOptionsT),
+_ARITHMETIC: dict[type[Op], tuple[int, int]] = {
+    ops.Add: (_Builtin.ADD, _Options.AddOptions),
+    ops.Sub: (_Builtin.SUB, _Options.SubOptions),
+    ops.Mul: (_Builtin.MUL, _Options.MulOptions),
 }
 _REDUCTIONS: dict[type[Op], int] = {
     ops.ReduceMean: _Builtin.MEAN,
@@ -70,125 +74,119 @@ def _padding_mode(op: ops.Conv | ops.Pool, kernel: Shape, dilation: Shape) -> in
     return int(schema.Padding.SAME) if op.padding == same else None
 
 
-def write(run: Sequence[Op], inputs: Sequence[Value], outputs: Sequence[Value]) -> bytes:
-    """The model's tensors 0, 1, ... are the inputs, and its outputs are in the order given."""
+def write(
+    run: Sequence[Op], inputs: Sequence[Value], outputs: Sequence[Value]
+) -> tuple[bytes, list[int]]:
+    """The model, whose tensors 0, 1, ... are the inputs, and the outputs' tensors."""
     writer = _Writer()
-    writer.tensors = {value: writer.tensor(value.shape) for value in inputs}
+    writer.places = {value: writer.tensor(value.shape) for value in inputs}
     for op in run:
-        writer.tensors[op.result] = writer.op(op)
-    writer.graph.inputs = list(range(len(inputs)))
-    writer.graph.outputs = [writer.tensors[value] for value in outputs]
-    builder = flatbuffers.Builder(writer.stored_bytes + 1024 * len(run))
-    builder.Finish(writer.model.Pack(builder), b"TFL3")
-    return bytes(builder.Output())
+        writer.places[op.result] = writer.op(op)
+    results = [writer.places[value] for value in outputs]
+    return writer.finish(range(len(inputs)), results), results
 
 
 class _Writer:
+    """Tables are written with their fields in the order of the TFLite schema."""
+
     def __init__(self) -> None:
-        self.graph = schema.SubGraphT(tensors=[], operators=[])
-        self.model = schema.ModelT(
-            version=3, operatorCodes=[], subgraphs=[self.graph], buffers=[schema.BufferT()]
-        )
-        self.tensors: dict[Value, int] = {}
+        self.file = FlatWriter()
+        self.buffers = [self.file.table()]
+        self.tensors: list[Place] = []
+        self.operators: list[Place] = []
+        self.places: dict[Value, int] = {}
         self.codes: dict[int, int] = {}
-        self.stored_bytes = 0
+
+    def finish(self, inputs: Sequence[int], outputs: Sequence[int]) -> bytes:
+        file, blank = self.file, self.file.string("")
+        ports = file.integers(inputs), file.integers(outputs)
+        main = file.table(file.vector(self.tensors), *ports, file.vector(self.operators))
+        codes = file.vector([file.table(min(code, 127), blank, 1, code) for code in self.codes])
+        model = file.table(3, codes, file.vector([main]), blank, file.vector(self.buffers))
+        return file.finish(model, b"TFL3")
 
     def tensor(self, shape: Shape, buffer: int = 0, type: int = schema.TensorType.FLOAT32) -> int:
-        self.graph.tensors.append(schema.TensorT(np.array(shape, np.int32), type, buffer))
-        return len(self.graph.tensors) - 1
+        self.tensors.append(self.file.table(self.file.integers(shape), type, buffer))
+        return len(self.tensors) - 1
 
     def stored(self, values: Any, dtype: str = "float32") -> int:
-        data: Array = np.asarray(values, dtype, order="C")
-        self.model.buffers.append(schema.BufferT(data.reshape(-1).view(np.uint8)))
-        self.stored_bytes += data.nbytes
+        data = np.asarray(values, dtype)
+        self.buffers.append(self.file.table(self.file.data(data)))
         type = getattr(schema.TensorType, dtype.upper())
-        return self.tensor(data.shape, len(self.model.buffers) - 1, type)
+        return self.tensor(data.shape, len(self.buffers) - 1, type)
 
     def read(self, value: Value) -> int:
-        return self.tensors[value] if value in self.tensors else self.stored(ops.constant(value))
+        return self.places[value] if value in self.places else self.stored(ops.constant(value))
 
-    def call(self, code: int, inputs: list[int], shape: Shape, options: Any = None) -> int:
-        if code not in self.codes:
-            self.codes[code] = len(self.codes)
-            self.model.operatorCodes.append(schema.OperatorCodeT(min(code, 127), None, 1, code))
-        kind = getattr(schema.BuiltinOptions, type(options).__name__[:-1]) if options else 0
-        result = self.tensor(shape)
-        operator = schema.OperatorT(self.codes[code], inputs, [result], kind, options)
-        self.graph.operators.append(operator)
+    def call(self, code: int, inputs: list[int], shape: Shape, options: Options = ()) -> int:
+        file, result = self.file, self.tensor(shape)
+        fields = [self.codes.setdefault(code, len(self.codes))]
+        fields += [file.integers(inputs), file.integers([result])]
+        fields += [options[0], file.table(*options[1:])] if options else []
+        self.operators.append(file.table(*fields))
         return result
 
     def op(self, op: Op) -> int:
         shape, x = op.result.shape, self.read(op.operands[0])
-        if isinstance(op, ops.Fusing):
-            result = self.fusing(
-                op, x, _ACTIVATIONS[op.clamp if op.clamp in _ACTIVATIONS else None]
-            )
-            return (
-                result if op.clamp in _ACTIVATIONS else self.clamp(result, shape, *op.clamp or ())
-            )
         if isinstance(op, ops.Chain):
             (body,) = op.regions
-            self.tensors[body.args[0]] = x
+            self.places[body.args[0]] = x
             for inner in (inner for inner in body.ops if not isinstance(inner, ops.Const)):
-                self.tensors[inner.result] = self.op(inner)
-            return self.tensors[body.outputs[0]]
+                self.places[inner.result] = self.op(inner)
+            return self.places[body.outputs[0]]
         if isinstance(op, ops.Clamp):
             return self.clamp(x, shape, op.low, op.high)
-        code, more, options = self.plain(op)
-        return self.call(code, [x, *more], shape, options)
+        clamp = op.clamp if isinstance(op, ops.Fusing) else None
+        activation = _ACTIVATIONS[clamp if clamp in _ACTIVATIONS else None]
+        if isinstance(op, ops.Conv):
+            result = self.conv(op, x, activation)
+        else:
+            code, settings, options = _describe(op, activation)
+            more = [self.stored(settings, "int32")] if settings else map(self.read, op.operands[1:])
+            result = self.call(code, [x, *more], shape, options)
+        return self.clamp(result, shape, *clamp) if clamp and clamp not in _ACTIVATIONS else result
 
     def clamp(self, x: int, shape: Shape, low: float, high: float) -> int:
-        x = self.call(_Builtin.MAXIMUM, [x, self.stored([low])], shape)
-        return (
-            x if high == math.inf else self.call(_Builtin.MINIMUM, [x, self.stored([high])], shape)
-        )
+        for code, bound in ((_Builtin.MAXIMUM, low), (_Builtin.MINIMUM, high)):
+            x = self.call(code, [x, self.stored([bound])], shape)
+        return x
 
-    def plain(self, op: Op) -> tuple[int, list[int], Any]:
-        """(operator, its inputs after the first, its options)."""
-        others = [self.read(value) for value in op.operands[1:]]
-        if isinstance(op, ops.Pool):
-            code = _Builtin.MAX_POOL_2D if isinstance(op, ops.MaxPool) else _Builtin.AVERAGE_POOL_2D
-            mode = _padding_mode(op, op.kernel, (1, 1))
-            return code, [], schema.Pool2DOptionsT(mode, *op.stride[::-1], *op.kernel[::-1])
-        if isinstance(op, ops.Resize):
-            options = schema.ResizeBilinearOptionsT(op.align_corners, op.half_pixel)
-            return _Builtin.RESIZE_BILINEAR, [self.stored(op.size, "int32")], options
-        if isinstance(op, ops.Reduction):
-            axes = self.stored(op.axes, "int32")
-            return _REDUCTIONS[type(op)], [axes], schema.ReducerOptionsT(True)
-        if isinstance(op, ops.Concat):
-            return _Builtin.CONCATENATION, others, schema.ConcatenationOptionsT(op.axis)
-        if isinstance(op, ops.Pad):
-            return _Builtin.PAD, [self.stored(op.padding, "int32")], None
-        if isinstance(op, ops.Reshape):
-            return _Builtin.RESHAPE, [self.stored(op.shape, "int32")], None
-        return _Builtin.PRELU if others else _POINTWISE[type(op)], others, None
-
-    def fusing(self, op: ops.Fusing, x: int, activation: int) -> int:
-        if isinstance(op, ops.Conv):
-            code, inputs, options = self.conv(op, x)
-        else:
-            dense = (
-                _Builtin.FULLY_CONNECTED,
-                lambda: schema.FullyConnectedOptionsT(keepNumDims=True),
-            )
-            code, make_options = _ARITHMETIC.get(type(op), dense)
-            inputs, options = [x, *map(self.read, op.operands[1:])], make_options()
-        options.fusedActivationFunction = activation
-        return self.call(code, inputs, op.result.shape, options)
-
-    def conv(self, op: ops.Conv, x: int) -> tuple[int, list[int], Any]:
+    def conv(self, op: ops.Conv, x: int, activation: int) -> int:
         mode = _padding_mode(op, op.weights.shape[1:3], op.dilation)
         if mode is None:
             padding, mode = ((0, 0), *op.padding, (0, 0)), schema.Padding.VALID
             shape = ops.Pad(padding).shape_from(op.x.type)
             x = self.call(_Builtin.PAD, [x, self.stored(padding, "int32")], shape)
         weights = np.asarray(ops.constant(op.weights))
+        code, table, multiplier = _Builtin.CONV_2D, _Options.Conv2DOptions, []
         if op.is_depthwise:
-            code, weights = _Builtin.DEPTHWISE_CONV_2D, weights.transpose(3, 1, 2, 0)
-            options = schema.DepthwiseConv2DOptionsT(depthMultiplier=weights.shape[3] // op.groups)
-        else:
-            code, options = _Builtin.CONV_2D, schema.Conv2DOptionsT()
-        options.padding, (options.strideH, options.strideW) = mode, op.stride
-        options.dilationHFactor, options.dilationWFactor = op.dilation
-        return code, [x, self.stored(weights), self.read(op.bias)], options
+            code, table = _Builtin.DEPTHWISE_CONV_2D, _Options.DepthwiseConv2DOptions
+            multiplier, weights = [len(weights) // op.groups], weights.transpose(3, 1, 2, 0)
+        options = table, mode, *op.stride[::-1], *multiplier, activation, *op.dilation[::-1]
+        inputs = [x, self.stored(weights), self.read(op.bias)]
+        return self.call(code, inputs, op.result.shape, options)
+
+
+def _describe(op: Op, activation: int) -> tuple[int, Sequence[Any], Options]:
+    """(operator, the integers that are its second input if it has such, its options)."""
+    if isinstance(op, ops.Dense):
+        return _Builtin.FULLY_CONNECTED, (), (_Options.FullyConnectedOptions, activation, 0, True)
+    if isinstance(op, ops.Arithmetic):
+        code, table = _ARITHMETIC[type(op)]
+        return code, (), (table, activation)
+    if isinstance(op, ops.Pool):
+        code = _Builtin.MAX_POOL_2D if isinstance(op, ops.MaxPool) else _Builtin.AVERAGE_POOL_2D
+        mode = _padding_mode(op, op.kernel, (1, 1)) or 0
+        return code, (), (_Options.Pool2DOptions, mode, *op.stride[::-1], *op.kernel[::-1])
+    if isinstance(op, ops.Resize):
+        options = _Options.ResizeBilinearOptions, 0, 0, op.align_corners, op.half_pixel
+        return _Builtin.RESIZE_BILINEAR, op.size, options
+    if isinstance(op, ops.Reduction):
+        return _REDUCTIONS[type(op)], op.axes, (_Options.ReducerOptions, True)
+    if isinstance(op, ops.Concat):
+        return _Builtin.CONCATENATION, (), (_Options.ConcatenationOptions, op.axis)
+    if isinstance(op, ops.Pad):
+        return _Builtin.PAD, op.padding, ()
+    if isinstance(op, ops.Reshape):
+        return _Builtin.RESHAPE, op.shape, ()
+    return _Builtin.PRELU if isinstance(op, ops.Prelu) else _POINTWISE[type(op)], (), ()

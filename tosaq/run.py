@@ -17,9 +17,9 @@ from ir.passes import PassManager
 from lowering.flatbuffer import write_flatbuffer
 from lowering.mlir import write_mlir
 from lowering.vela import estimate
+from quant.cost import Cost
 from quant.layers import describe_layers, int16_share
 from quant.plan import Plan
-from quant.statistics import Cost
 from tosaq import pipeline, report
 from tosaq.checks import compare_graphs
 from tosaq.events import Event

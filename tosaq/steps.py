@@ -61,8 +61,7 @@ def lift_units(graph: Graph, job: Job) -> Counts:
 
 def calibrate_ranges(graph: Graph, job: Job) -> Counts:
     """Runs the samples, and gives each activation the type that covers its extremes."""
-    by_channel = is_on(job, "equalize-channels", goes_beyond_min_max(job))
-    counts = calibrate.calibrate(graph, job.bench, by_channel)
+    counts = calibrate.calibrate(graph, job.bench)
     job.is_calibrated = Plan.of(graph).model is not None
     if job.is_calibrated:
         warnings.about_batch_norm(job.imported, job.bench)

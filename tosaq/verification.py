@@ -8,9 +8,9 @@ from ir.evaluator import Evaluator
 from ir.graph import Graph
 from ir.importers.tflite.litert import LiteRtModel
 from ir.types import Array
+from quant.cost import Cost
 from quant.samples import Sample, initial_states, with_states
 from quant.scores import Comparison, Scores
-from quant.statistics import Cost
 from tosaq.job import Job
 from tosaq.reference import Artifact
 

@@ -17,7 +17,8 @@ from ir.types import Array, TensorType, quantized
 from quant.bench import Bench
 from quant.methods.channels import FIXED, ChannelClasses
 from quant.plan import Plan
-from quant.statistics import Extremes, FloatModel
+from quant.statistics import FloatModel
+from quant.survey import Extremes
 from quant.tensors import Tensor
 from quant.weights import set_constant
 
@@ -40,7 +41,7 @@ def equalize_channels(graph: Graph, bench: Bench, reach: float) -> Counter[str]:
     classes = ChannelClasses(graph, free, adjustable)
     extremes = dict(model.extremes)
     for lookup in (op for op in classes.sources if isinstance(op, ops.Gather)):
-        extremes[lookup.result.name] = Extremes.of(_data(lookup.operands[0]), by_channel=True)
+        extremes[lookup.result.name] = Extremes.of(_data(lookup.operands[0]))
     most = _headroom(classes, tensors, replace(model, extremes=extremes)) ** reach
     factors = np.ones(classes.count)
     for _ in range(2):  # the weights' own scales move with the factors
@@ -63,7 +64,7 @@ def equalize_channels(graph: Graph, bench: Bench, reach: float) -> Counter[str]:
 
     def observed_anew(tensor: Tensor) -> Tensor:
         stored = [ops.constant(values[name]) for name in tensor.watched]
-        seen = [Extremes.of_finite(x, False) for x in stored if x is not None]
+        seen = [Extremes.of(x) for x in stored if x is not None]
         seen += [extremes[name] for name in tensor.watched if name in extremes]
         lows, highs = zip(tensor.observed, *(each.bounds for each in seen), strict=True)
         return replace(tensor, observed=(min(lows), max(highs)))
@@ -89,7 +90,7 @@ def _headroom(classes: ChannelClasses, tensors: dict[str, Tensor], model: FloatM
             above = np.where(seen.high > 0, high / seen.high, np.inf)
             below = np.where(seen.low < 0, low / seen.low, np.inf)
         known = value.type.size // len(each) * len(model.bench.fit) >= _LEAST_VALUES
-        np.minimum.at(room, each, np.minimum(above, below) if known and seen.low.ndim else 1)
+        np.minimum.at(room, each, np.minimum(above, below) if known else 1)
     room[FIXED] = 1
     return np.where(np.isfinite(room), room, 1)
 
