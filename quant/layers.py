@@ -27,7 +27,10 @@ class Finding:
 def diagnose(graph: Graph, seconds: float) -> None:
     """Notes a finding for each tensor, under the name of the value that first holds it."""
     plan, found = Plan.of(graph), measure_sensitivity(graph, seconds)
-    rounding, weights = (x[:, : found.outputs] for x in (found.from_rounding, found.from_weights))
+    rounding, weights = (
+        np.nan_to_num(x[:, : found.outputs], posinf=0)
+        for x in (found.from_rounding, found.from_weights)
+    )
     total = (rounding + weights).sum(0).clip(1e-60)
     shares = ((rounding + weights) / total).mean(1)
     gains = -10 * np.log10((1 - rounding / total).clip(1e-4)).mean(1)

@@ -14,7 +14,7 @@ from ir.rewrite import apply_rules, drop_dead_code, producer, rewrites
 from quant import fusion
 from quant.matching import scalar_constant
 
-_FREE_GROWTH_BYTES = 1 << 16
+_FREE_GROWTH = 1 << 14  # elements
 
 
 @rewrites(Op)
@@ -26,7 +26,8 @@ def fold_constant(op: Op, b: Builder) -> Value | None:
     if len(sources) < len(op.operands):
         return None
     type = op.result.type
-    if type.size * 4 > 8 * sum(source.data.size for source in sources) + _FREE_GROWTH_BYTES:
+    room = 2 * sum(source.data.size for source in sources) + _FREE_GROWTH
+    if type.size > room and not isinstance(op, ops.Weighted):
         return None
     if isinstance(op, ops.Reshape | ops.Transpose | ops.Slice | ops.Reverse):
         stored = op.operands[0].type

@@ -23,6 +23,13 @@ def energy(x: Array) -> float:
     return float(flat @ flat)
 
 
+def top_class(output: Array) -> int:
+    """A lone number is a class id if it is an integer, and else the probability of class 1."""
+    if output.size > 1:
+        return int(output.argmax())
+    return int(output.item() > 0.5 if output.dtype.kind == "f" else output.item())
+
+
 @dataclass(frozen=True)
 class Comparison:
     """Of one sample: for each output its energy and its error's, and both top classes."""
@@ -36,7 +43,7 @@ class Comparison:
         pairs = [
             (a.astype(np.float64), b.reshape(a.shape)) for a, b in zip(truth, found, strict=True)
         ]
-        classes = int(truth[0].argmax()), int(found[0].argmax())
+        classes = top_class(truth[0]), top_class(found[0])
         return cls([energy(a) for a, _ in pairs], [energy(a - b) for a, b in pairs], classes)
 
 

@@ -7,8 +7,10 @@ import numpy as np
 
 from ir.errors import TosaqError
 from ir.graph import Graph
+from ir.importers.request import Warn
 from ir.types import Array, TensorType
 from quant.samples import Subset, initial_states, streamed_states
+from quant.trial import results_of
 from tosaq.options import Options
 from tosaq.uploads.samples import Samples
 
@@ -30,13 +32,24 @@ class Splits:
 
 
 def split_samples(
-    graph: Graph, calibration: Samples | None, evaluation: Samples | None, options: Options
+    graph: Graph,
+    calibration: Samples | None,
+    evaluation: Samples | None,
+    options: Options,
+    warn: Warn,
 ) -> Splits:
     labels = evaluation.labels if evaluation else None
+    if labels is not None and not _is_classifier(graph):
+        detail = "Top-1 needs one output with one row of scores. Choose it with the option outputs."
+        warn("labels_ignored", detail, None)
+        labels = None
     by_top1 = options.max_top1_drop is not None
     if by_top1 and (labels is None or len(labels) < 2):
-        detail = "max_top1_drop needs evaluation data with an array 'labels' of class ids."
-        raise TosaqError("invalid_options", detail)
+        raise TosaqError(
+            "invalid_options",
+            "max_top1_drop needs a model with one row of scores as its output, and evaluation "
+            "data with an array 'labels' of class ids.",
+        )
     fit, held_out, reserved = Subset(), Subset(), Subset()
     if calibration:
         fit = Subset.shuffled(calibration, streamed_states(graph, calibration))
@@ -57,6 +70,11 @@ def split_samples(
     if fit:
         return Splits(fit, held_out, search, fit, "calibration", None)
     return Splits(fit, held_out, search, random_samples(graph), "random", None)
+
+
+def _is_classifier(graph: Graph) -> bool:
+    scores, *others = results_of(graph)
+    return not others and sum(size > 1 for size in scores.shape) < 2
 
 
 def random_samples(graph: Graph) -> Subset:

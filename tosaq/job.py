@@ -13,6 +13,7 @@ from ir import ops
 from ir.graph import Graph
 from ir.importers.request import ImportRequest, refuse_open_shape
 from ir.limits import Limits
+from ir.types import Quantization
 from lowering.targets import takes_int16
 from quant.bench import Bench
 from quant.goal import Goal
@@ -23,6 +24,7 @@ from tosaq.options import Options
 from tosaq.uploads.samples import Port, SampleSource
 
 _SECONDS_BETWEEN_PROGRESS = 0.2
+_RAW_PIXELS = Quantization((1.0,), -128)  # a float model's uint8 input
 
 
 @dataclass
@@ -63,10 +65,10 @@ class Job:
     @cached_property
     def source_dtype(self) -> str | None:
         """What most ops of an already quantized file compute in."""
-        computed = [op for op in self.imported.walk() if op.operands and op.results]
-        layers = [op for op in computed if isinstance(op, ops.Weighted)]
-        types = [op.operands[0].type for op in layers] or [op.result.type for op in computed]
-        dtypes = [type.dtype for type in types if type.quant and not self.is_saved_model]
+        made = [op for op in self.imported.walk() if op.operands and op.results]
+        coded = [op for op in made if op.result.type.quant not in (None, _RAW_PIXELS)]
+        read = [op.x.type for op in coded if isinstance(op, ops.Weighted) and op.x.type.quant]
+        dtypes = [type.dtype for type in read or [op.result.type for op in coded]]
         return max(sorted(set(dtypes)), key=dtypes.count, default=None)
 
     @property
@@ -102,7 +104,7 @@ class Job:
         )
         for unused in (each.unused for each in (calibration, evaluation) if each and each.unused):
             self.warn("unused_arrays", f"No input takes the arrays {unused}, so they are not used.")
-        return split_samples(self.imported, calibration, evaluation, self.options)
+        return split_samples(self.imported, calibration, evaluation, self.options, self.warn)
 
     @cached_property
     def bench(self) -> Bench:

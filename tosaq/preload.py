@@ -3,12 +3,11 @@
 import gc
 from importlib import import_module
 
-from tosaq import pipeline, report
+from tosaq import pipeline, report, run
 
-_MODULES = ("tosaq.run", "ir.importers.savedmodel.reader", "scipy.special")
-
-for name in (*_MODULES, "tosa_tools.tosa_reference_model"):
+for name in ("ir.importers.savedmodel.reader", "scipy.special", "tosa_tools.tosa_reference_model"):
     import_module(name)
 pipeline.registry()
 report.tool_versions()
+run.blas()
 gc.freeze()  # or each child's collections would copy every page of these modules

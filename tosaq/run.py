@@ -5,11 +5,11 @@ import json
 import os
 import tempfile
 from collections.abc import Callable, Mapping
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
-from threadpoolctl import threadpool_limits
+from threadpoolctl import ThreadpoolController
 
 from ir.graph import Graph
 from ir.limits import Limits
@@ -52,7 +52,7 @@ def quantize(
     pipeline.registry().check_states(chosen.passes)
     count = threads if isinstance(threads, int) else _cores()
     # BLAS gives other bits on other thread counts, so it gets one, and samples run side by side.
-    with tempfile.TemporaryDirectory(dir=scratch) as folder, threadpool_limits(1, "blas"):
+    with tempfile.TemporaryDirectory(dir=scratch) as folder, blas().limit(limits=1):
         source = partial(
             SampleSource, preprocess=chosen.preprocess, scratch=Path(folder), limits=bounds
         )
@@ -66,6 +66,11 @@ def quantize(
             emit=on_event or (lambda event: None),
         )
         return _Run(job).finish()
+
+
+@cache
+def blas() -> Any:
+    return ThreadpoolController().select(user_api="blas")
 
 
 def _cores() -> int:

@@ -3,6 +3,8 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
+
 from ir.errors import TosaqError
 from ir.evaluator import Evaluator
 from ir.graph import Graph
@@ -43,6 +45,11 @@ def verify(job: Job, artifact: Artifact, cost: Cost) -> tuple[dict[str, Any], Sc
         job.progress("verify", done, len(samples))
         sample = samples.source[row]
         expected = truth(sample)
+        for name in (k for k, x in zip(outputs, expected, strict=True) if not np.isfinite(x).all()):
+            detail = f"The source model gives NaN or infinity in {name!r} for some samples."
+            job.warn(
+                "non_finite_output", f"{detail} Codes cannot hold those; check the data.", name
+            )
         (found,) = artifact.run([dict(zip(inputs, sample, strict=True))])
         return Comparison.of(expected, [found[name] for name in outputs])
 
