@@ -97,7 +97,7 @@ class _Probe:
         return local
 
     def _weight_noise(self, value: Value, result: Array, known: Known) -> float:
-        """What rounded weights add to a layer's result, but for any mean that its bias has taken."""
+        """What rounded weights add to a layer's result, less any mean that its bias took."""
         layer = value.op
         assert isinstance(layer, ops.Weighted)
         error = np.asarray(ops.constant(self.rounded_weights[value])) - known[layer.weights]
