@@ -49,6 +49,7 @@ def on_positive_numbers(rng, x):
 def steps(rng, x):
     whole = tf.cast(x, tf.int32)
     return each_of("Ceil Floor Rint Round Sign IsFinite IsInf IsNan", x) | {
+        "bucket": raw.Bucketize(input=x, boundaries=[-2, 0, 0.5]),
         "cut": whole,
         "back": tf.cast(whole, tf.float32),
         "nonzero": tf.cast(whole, tf.bool),

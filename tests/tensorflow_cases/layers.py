@@ -155,10 +155,14 @@ def normalizations(rng, x):
 
 @case(x=reals(2, 5, 7, 2))
 def resizing(rng, x):
-    return [
+    by_area = [
+        raw.ResizeArea(images=x, size=size, align_corners=corners)
+        for size, corners in [((2, 3), False), ((3, 9), True)]
+    ]
+    return by_area + [
         op(images=x, size=sizes(rng, 2, 16), align_corners=corners, half_pixel_centers=centres)
-        for op in (raw.ResizeBilinear, raw.ResizeNearestNeighbor)
-        for corners, centres in [(False, False), (True, False), (False, True)] * 3
+        for op in (raw.ResizeBilinear, raw.ResizeNearestNeighbor, raw.ResizeBicubic)
+        for corners, centres in [(False, False), (True, False), (False, True)] * 2
     ]
 
 

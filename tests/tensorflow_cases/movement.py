@@ -26,6 +26,7 @@ def shapes(rng, x):
         x + raw.OnesLike(x=x) + raw.ZerosLike(x=x),
         tf.tile(x, [2, 1, 3, 2]),
         x * tf.linspace(0.5, 2.0, 4),
+        x + raw.LinSpace(start=-1.0, stop=x[0, 0, 0, 0], num=4),
         tf.shape(x),
     ]
 
@@ -85,6 +86,7 @@ def blocks(rng, x):
         tf.linalg.band_part(x, 1, 2),
         tf.linalg.band_part(x, -1, 0),
         tf.linalg.diag(x[0, 0], k=-1, padding_value=0.5),
+        raw.MatrixDiag(diagonal=x[0, 0]),
         tf.linalg.set_diag(x, x[..., 0, :5], k=3),
         x[0, 0] + tf.eye(6, tf.shape(x)[3]),
     ]
@@ -119,7 +121,9 @@ def scatters(rng, x, rows, i, row):
     bounds = {"begin": [1, 0], "end": [5, 3], "strides": [2, 1]}
     return [
         tf.scatter_nd(i, rows, [5, 3]),
+        tf.scatter_nd([[3], [1]], rows, [4, 3]),
         tf.tensor_scatter_nd_add(x, i, rows),
+        tf.tensor_scatter_nd_add(x, [[2], [2]], rows),
         tf.tensor_scatter_nd_sub(x, i, rows),
         tf.tensor_scatter_nd_update(x, distinct, rows),
         tf.tensor_scatter_nd_update(x, tf.concat([distinct, i % 3], 1), rows[:, 0]),

@@ -2,6 +2,7 @@
 
 import difflib
 from collections import Counter
+from dataclasses import replace
 
 from ir.errors import TosaqError
 from ir.graph import Graph, Value
@@ -46,8 +47,11 @@ def bind_interface(graph: Graph, request: ImportRequest) -> Counter[str]:
     """Checks that every op and type is supported, and gives the inputs names and static types."""
     ports: dict[str, Port] = graph.metadata["inputs"]
     args = dict(zip(ports, graph.body.args, strict=True))
-    if request.outputs:
-        args = {name: arg for name, arg in args.items() if arg.uses}
+    if request.outputs:  # inputs that only the rest of the model read go with it
+        idle = {name for name, arg in args.items() if not arg.uses}
+        args = {name: arg for name, arg in args.items() if name not in idle}
+        given = {name: shape for name, shape in request.input_shapes.items() if name not in idle}
+        request = replace(request, input_shapes=given)
         graph.body.args = list(args.values())
         graph.metadata["inputs"] = ports = {name: ports[name] for name in args}
     refuse_unsupported(graph)

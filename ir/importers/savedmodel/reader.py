@@ -34,7 +34,7 @@ def read_model(path: Path, graph: Graph, request: ImportRequest) -> Counter[str]
 
     inputs, outputs = _tensors(signature.inputs), _tensors(signature.outputs)
     found = {name: outputs.get(name, name) for name in request.outputs}
-    found = {name: tensor for name, tensor in found.items() if _split(tensor)[0] in model.nodes}
+    found = {name: tensor for name, tensor in found.items() if _exists(tensor, model.nodes)}
     outputs = found if found and len(found) == len(set(request.outputs)) else outputs | found
     if not outputs:
         raise damaged(f"its signature {chosen!r} has no outputs")
@@ -94,6 +94,12 @@ def _split(tensor: str) -> tuple[str, str, int]:
     """(node, result name, index) from "node", "node:1" or, in a function, "node:name:1"."""
     match = _TENSOR.fullmatch(tensor)
     return (match[1], match[2] or "", int(match[3] or 0)) if match else (tensor, "", 0)
+
+
+def _exists(tensor: str, nodes: Mapping[str, Proto]) -> bool:
+    name, result, index = _split(tensor)
+    schema = protos.schema(nodes[name].op) if name in nodes and not result else None
+    return schema is not None and index < sum(schema.read(nodes[name])[2].values())
 
 
 def _by_name(nodes: Sequence[Proto]) -> dict[str, Proto]:

@@ -81,6 +81,7 @@ def way_out(graph: Graph, refused: set[Op]) -> str:
         for v in last
         if v.op
     ]
-    if not 0 < len(names) <= _MOST_SUGGESTED:
+    renumbered = any(v.op and v.op.regions for v in last)  # a loop has lost its idle results
+    if renumbered or not 0 < len(names) <= _MOST_SUGGESTED:
         return "Export the model without these layers."
     return f"Export the model without these layers, or cut it before them with outputs={names}."

@@ -5,8 +5,11 @@ from ir.importers.savedmodel.converters.layers import LAYERS
 from ir.importers.savedmodel.converters.lists import LISTS
 from ir.importers.savedmodel.converters.movement import MOVEMENT
 from ir.importers.savedmodel.converters.reductions import REDUCTIONS
+from ir.importers.savedmodel.converters.resizing import RESIZING
 from ir.importers.savedmodel.converters.sources import READS, SOURCES, WRITES
 
 __all__ = ["CONVERTERS", "LISTS", "WRITES"]
 
-CONVERTERS = ELEMENTWISE | LAYERS | LISTS | MOVEMENT | READS | REDUCTIONS | SOURCES | WRITES
+CONVERTERS = (
+    ELEMENTWISE | LAYERS | LISTS | MOVEMENT | READS | REDUCTIONS | RESIZING | SOURCES | WRITES
+)

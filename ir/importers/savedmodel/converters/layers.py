@@ -1,9 +1,8 @@
-"""Convolutions, pools, normalizations, resizing and matrix products."""
+"""Convolutions, pools, normalizations and matrix products."""
 
 import itertools
 import math
 from collections.abc import Callable, Sequence
-from typing import Literal
 
 from ir import ops
 from ir.errors import Unsupported
@@ -150,17 +149,6 @@ def _batch_norm(
     return [y, *seen, *[seen[1]] * spare]
 
 
-def _resize(mode: Literal["bilinear", "nearest"]) -> Callable[..., Value]:
-    def convert(b: Site, x: Value, size: Value) -> Value:
-        corners, half_pixel = b.attrs["align_corners"], b.attrs["half_pixel_centers"]
-        require(not (corners and half_pixel), "it aligns both corners and pixel centres")
-        op = ops.Resize(b.integers(size, "size"), mode, corners, half_pixel)
-        result = b.emit(op, b.cast(x, "float32"))
-        return b.cast(result, x.type.real.dtype) if mode == "nearest" else result
-
-    return convert
-
-
 def _matmul(*flags: str) -> Callable[..., Value]:
     def convert(b: Site, *pair: Value) -> Value:
         lhs, rhs = (
@@ -224,8 +212,6 @@ LAYERS: Table = {
     "MaxPool": _pool(ops.MaxPool),
     "MaxPool3D": _pool(ops.MaxPool),
     "MaxPoolV2": _pool(ops.MaxPool),
-    "ResizeBilinear": _resize("bilinear"),
-    "ResizeNearestNeighbor": _resize("nearest"),
     "Softmax": lambda b, x: b.emit(ops.Softmax(), x),
     "_FusedConv2D": _fused(_conv),
     "_FusedMatMul": _fused(_matmul("transpose_a", "transpose_b")),

@@ -1,5 +1,6 @@
 """Reshaping, slicing, joining, padding, gathering and scattering."""
 
+import math
 from collections.abc import Callable
 
 import numpy as np
@@ -102,8 +103,12 @@ def _one_hot(b: Site, indices: Value, depth: Value, on: Value, off: Value) -> Va
 
 
 def scatter_add(b: Site, x: Value, indices: Value, updates: Value) -> Value:
-    b.check_size(x.shape)
-    return indexing.scatter_nd(b, x, indices, updates, "add")
+    """Indices that may repeat cost a comparison of each with every row."""
+    count, known = math.prod(indices.shape[:-1]), b.constants.of(indices)
+    if count > 1 and (known is None or len(np.unique(known.reshape(count, -1), axis=0)) < count):
+        return indexing.scatter_nd(b, x, indices, updates, "add")
+    old = indexing.gather_nd(b, x, indices)
+    return indexing.scatter_nd(b, x, indices, b.add(old, b.reshape(updates, old.shape)), "replace")
 
 
 def _scatter_nd(b: Site, indices: Value, updates: Value, shape: Value) -> Value:
@@ -163,6 +168,7 @@ MOVEMENT: Table = {
         b, x, indices, b.integer(axis, "axis"), b.attrs["batch_dims"]
     ),
     "MatrixBandPart": _band,
+    "MatrixDiag": lambda b, x: _diagonal_matrix(b, x, *map(b.const, (0, -1, -1)), b.scalar(0, x)),
     "MatrixDiagV3": _diagonal_matrix,
     "MatrixSetDiagV3": _set_diagonal,
     "MirrorPad": _mirror_pad,

@@ -8,7 +8,6 @@ from ir import ops
 from ir.builder import normal_axis
 from ir.errors import Unsupported
 from ir.graph import Value
-from ir.importers.savedmodel.converters.movement import scatter_add
 from ir.importers.savedmodel.converters.site import Site, Table
 from ir.ops.base import require
 from ir.recipes import arithmetic, indexing, linear
@@ -63,7 +62,13 @@ def _top(b: Site, x: Value, k: Value) -> list[Value]:
 
 def _segment_sum(b: Site, x: Value, segments: Value, count: Value) -> Value:
     zeros = b.full((b.integer(count, "count"), *x.shape[segments.rank :]), 0, x.type.real.dtype)
-    return scatter_add(b, zeros, b.reshape(segments, (-1, 1)), x)
+    return indexing.scatter_nd(b, zeros, b.reshape(segments, (-1, 1)), x, "add")
+
+
+def _bucketize(b: Site, x: Value) -> Value:
+    column = indexing.stack(b, [b.cast(x, "float32")], -1)
+    passed = b.apply(ops.GreaterEqual(), column, np.array(b.attrs["boundaries"]))
+    return b.reduce(ops.ReduceSum, b.cast(passed, "int32"), [-1], keep_axes=False)
 
 
 REDUCTIONS: Table = {
@@ -71,6 +76,7 @@ REDUCTIONS: Table = {
     "Any": _reduce(ops.ReduceAny),
     "ArgMax": _extreme(ops.ArgMax),
     "ArgMin": _extreme(ops.ArgMin),
+    "Bucketize": _bucketize,
     "Cumsum": lambda b, x, axis: linear.cumulative_sum(
         b, x, b.integer(axis, "axis"), b.attrs["exclusive"], b.attrs["reverse"]
     ),

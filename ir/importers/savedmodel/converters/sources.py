@@ -37,6 +37,12 @@ def _range(b: Site, start: Value, limit: Value, delta: Value) -> Value:
     return b.const((first + np.arange(count) * step).astype(start.type.dtype))
 
 
+def _evenly_spaced(b: Site, start: Value, stop: Value, number: Value) -> Value:
+    count = b.integer(number, "length")
+    b.check_size([count])
+    return b.add(start, b.mul(b.sub(stop, start), np.linspace(0, 1, count)))
+
+
 def _list_difference(b: Site, x: Value, y: Value) -> list[Value]:
     numbers = b.known(x, "result's size")
     (places,) = np.nonzero(~np.isin(numbers, b.known(y, "result's size")))
@@ -64,6 +70,7 @@ SOURCES: Table = {
     "Const": _wide_constant,
     "Fill": lambda b, shape, value: b.broadcast_to(value, b.integers(shape, "shape")),
     "InvertPermutation": lambda b, order: b.const(np.argsort(b.known(order, "order"))),
+    "LinSpace": _evenly_spaced,
     "ListDiff": _list_difference,
     "OnesLike": lambda b, x: b.full(x.shape, 1, x.type.real.dtype),
     "Range": _range,

@@ -72,7 +72,8 @@ def test_all_that_is_unsupported_is_listed_before_shapes_are_asked_for(tmp_path)
     detail = refusal(path).detail
     for part in ("Unique at 'first'", "Lgamma at 'second'", "'text'", "string", "['sound']"):
         assert part in detail
-    graph = imported(path, outputs=["sound"])
+    assert refusal(path, outputs=["sound:1"]).code == "invalid_options"
+    graph = imported(path, outputs=["sound"], input_shapes={"text": [1, 1]})
     assert (graph.input_names, graph.output_names) == (["x"], ["sound"])
 
 
