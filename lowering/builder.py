@@ -18,12 +18,11 @@ Conversion = Callable[["TosaBuilder", Any, Operands, TensorType], Value]
 
 @dataclass(frozen=True)
 class Settings:
-    """`follows_litert` asks for the very codes of LiteRT's reference kernels."""
-
     target: Target
     rounding: Rounding
-    follows_litert: bool
-    has_int48: bool
+    follows_litert: bool  # to the very codes of its reference kernels
+    was_uint8: bool  # whose kernels round halves upward, where int8's round away from zero
+    has_int48: bool  # already, in some layer's sum
 
 
 class TosaBuilder(Builder):

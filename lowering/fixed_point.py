@@ -67,9 +67,11 @@ def rescale(
     # Past this factor any step but zero saturates, so a larger one gives the same result.
     factor = np.minimum(factor, divisor * 2.0 ** (28 if like.dtype == "int32" else 16))
     is_int48 = x.type.dtype == "int64"
-    if is_int48 and np.any(factor * bound > 2**30):  # int48 cannot be clipped, only shrunk
-        first = np.minimum(factor, 2**29 / np.maximum(bound, 1))
-        return rescale(b, rescale(b, x, first, INT32, bound), factor / first, like)
+    if is_int48:  # it cannot be clipped, so a large factor is applied in two goes
+        first = np.minimum(factor, 2**29 / np.maximum(bound, 2**17))
+        if np.any(first < factor):
+            wide = rescale(b, x, first, INT32, bound)
+            return rescale(b, wide, np.maximum(factor / np.maximum(first, 1e-300), 1), like)
     multiplier, shift = multiplier_and_shift(factor, 16 if is_int48 else 32, divisor)
     if not is_int48 and shift.min() < 32:
         limit = 1 << (np.minimum(shift, 32) - 1)

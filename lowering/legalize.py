@@ -126,7 +126,9 @@ def convert_graph(
     for each in control_flow:
         control.unify_carried_types(graph, each)
     sources = [op for op in graph.walk() if _needs_conversion(op)]
-    settings = Settings(target, rounding, source_quantized, any(map(_sums_in_int48, sources)))
+    was_uint8 = source_quantized and any(map(_has_asymmetric_weights, sources))
+    has_int48 = any(map(_sums_in_int48, sources))
+    settings = Settings(target, rounding, source_quantized, was_uint8, has_int48)
 
     counts = Counter(op.name for op in sources)
     origins = {op.layer: op.name for op in sources}
@@ -150,6 +152,11 @@ def convert_graph(
 def _needs_conversion(op: Op) -> bool:
     is_in_chain = op.parent is not None and isinstance(op.parent.owner, ops.Chain)
     return not (is_in_chain or isinstance(op, ops.Const | Yield | Tosa))
+
+
+def _has_asymmetric_weights(op: Op) -> bool:
+    """Among quantized .tflite files, only those of uint8 do."""
+    return isinstance(op, ops.Weighted) and op.weights.type.zero_point != 0
 
 
 def _sums_in_int48(op: Op) -> bool:

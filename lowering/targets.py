@@ -51,7 +51,6 @@ def _may_pass_a_limit(op: Op) -> bool:
 def _assume_codes(graph: Graph, dtype: str) -> None:
     for op in list(graph.walk()):
         if isinstance(op, ops.Chain):  # what it holds ends up in a table
-            op.regions[0].end.set_operands(())
             stand_in = Builder(graph, op, op.layer).emit(
                 ops.Tanh(), *op.operands, like=op.result.type
             )

@@ -134,6 +134,14 @@ def to_whole(b: TosaBuilder, op: ops.Pointwise, xs: Operands, out: TensorType) -
     return rescale(b, _whole_numbers(b, op, xs[0]), 1 / out.scale, out)
 
 
+def fake_quant(b: TosaBuilder, op: ops.FakeQuant, xs: Operands, out: TensorType) -> Value:
+    (x,), scales = xs, np.array(op.scales)
+    lowest = np.squeeze(op.lowest_steps)
+    steps = rescale(b, x, x.type.scale / scales, INT32, rounds_once=True)
+    steps = b.apply(ops.Minimum(), b.apply(ops.Maximum(), steps, lowest), lowest + op.steps)
+    return rescale(b, steps, scales / out.scale, out, op.steps)
+
+
 def convert_type(b: TosaBuilder, op: ops.Cast, xs: Operands, out: TensorType) -> Value:
     (x,) = xs
     if x.type.dtype == "bool":

@@ -88,7 +88,10 @@ def _native(b: TosaBuilder, op: ops.Resize, x: Value, axes: list[_Axis], out: Te
     total, area = b.tosa("resize", [x], wide, **geometry), rows.unit * columns.unit
     bound = reach(x.type) * area
     if (x.type.dtype, x.type.quant) == (out.dtype, out.quant):
-        return rescale(b, total, 1 / area, out, bound, raw=True)
+        # A trifle more rounds halves away from zero, as LiteRT does. Vela would not fuse that.
+        goes_away = b.double_round and b.target == "tosa" and not b.settings.was_uint8
+        factor = (1 + goes_away * 2**-29) / area
+        return rescale(b, total, factor, out, bound, raw=True, rounds_once=True)
     if x.type.zero_point:
         total = b.sub(total, x.type.zero_point * area)
     return rescale(b, total, x.type.scale / out.scale / area, out, bound)

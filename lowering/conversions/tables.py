@@ -3,7 +3,6 @@
 import numpy as np
 
 from ir import ops
-from ir.errors import Unsupported
 from ir.graph import Value
 from ir.types import Array, TensorType, quantized
 from lowering.builder import Conversion, Operands, TosaBuilder
@@ -23,6 +22,7 @@ _EXACT_ON_INT16: dict[type[ops.Pointwise], Conversion] = {
     ops.Floor: arithmetic.to_whole,
     ops.Ceil: arithmetic.to_whole,
     ops.Round: arithmetic.to_whole,
+    ops.FakeQuant: arithmetic.fake_quant,
     ops.LeakyRelu: arithmetic.leaky_relu,
 }
 
@@ -30,7 +30,7 @@ _EXACT_ON_INT16: dict[type[ops.Pointwise], Conversion] = {
 def pointwise(b: TosaBuilder, op: ops.Pointwise, xs: Operands, out: TensorType) -> Value:
     (x,) = xs
     if isinstance(op, ops.FakeQuant) and len(op.scales) > 1:
-        raise Unsupported("an activation can have one trained range, not one for each channel")
+        return arithmetic.fake_quant(b, op, xs, out)
     if x.type.dtype == out.dtype == "int8":
         return b.tosa("table", [x], out, table=_byte_entries(b, op, x.type, out))
     if type(op) in _EXACT_ON_INT16:

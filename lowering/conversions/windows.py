@@ -40,8 +40,10 @@ def _pool(b: TosaBuilder, op: ops.Pool, x: Value, shape: Shape) -> Value:
     window = {"kernel": op.kernel, "stride": stride, "pad": pad}
     if isinstance(op, ops.MaxPool):
         return b.tosa("max_pool2d", [x], x.type.with_shape(shape), **window)
-    # The mean of the codes themselves, which rounds halves as LiteRT does.
-    return b.tosa("avg_pool2d", [x], x.type.with_shape(shape), **window, input_zp=0, output_zp=0)
+    # Halves round away from this code: from what was zero in the source's type, as in LiteRT.
+    origin = -128 if b.settings.was_uint8 and x.type.dtype == "int8" else 0
+    result = x.type.with_shape(shape)
+    return b.tosa("avg_pool2d", [x], result, **window, input_zp=origin, output_zp=origin)
 
 
 def max_pool(b: TosaBuilder, op: ops.MaxPool, xs: Operands, out: TensorType) -> Value:

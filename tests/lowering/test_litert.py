@@ -16,7 +16,9 @@ class Layers:
 
     def __init__(self, dtype):
         self.rng, self.file, self.dtype = np.random.default_rng(0), LiteFile(), dtype
-        self.x, self.y = (self.file.input(name, SHAPE, **self.grid(0.1)) for name in "xy")
+        self.stored = self.grid(0.1)
+        self.x = self.file.input("x", SHAPE, **self.stored)
+        self.y = self.file.input("y", SHAPE, **self.grid(0.1))
 
     def grid(self, scale):
         centre = {"int8": 0, "uint8": 128}.get(self.dtype)
@@ -28,7 +30,9 @@ class Layers:
         }
 
     def op(self, kind, *operands, scale=0.3, shape=SHAPE, **more):
-        return self.file.op(kind, *operands, name=kind, shape=shape, **self.grid(scale) | more)
+        """With the scale None, the result is stored as x is."""
+        stored = self.grid(scale) if scale else self.stored
+        return self.file.op(kind, *operands, name=kind, shape=shape, **stored, **more)
 
     def weights(self, shape, axis=0):
         is_legacy = self.dtype == "uint8"
@@ -54,11 +58,12 @@ class Layers:
 
 
 def every_op(layers):
-    x, y, grid = layers.x, layers.y, layers.x.record.quantization
+    x, y = layers.x, layers.y
     depthwise = options("DepthwiseConv2D", depthMultiplier=1, **ONE_STEP)
     dense = options("FullyConnected", keepNumDims=True)
     pool = options("Pool2D", filterWidth=3, filterHeight=2, **ONE_STEP)
-    same = {"scale": grid.scale, "zero_point": grid.zeroPoint[0]}
+    centres = options("ResizeBilinear", halfPixelCenters=True)
+    twice = np.int32([96, 96])
     axes, is_wide = np.int32([1, 2]), layers.dtype == "int16"
     return [
         layers.op(
@@ -71,11 +76,10 @@ def every_op(layers):
         layers.op("MUL", x, y, options=options("Mul"), scale=300 if is_wide else 1),
         layers.op("MEAN", x, axes, options=options("Reducer"), shape=(1, 8), scale=0.01),
         layers.op("QUANTIZE", x),
+        layers.op("RESIZE_BILINEAR", x, twice, options=centres, shape=(1, 96, 96, 8), scale=None),
         layers.op("RELU6", x, scale=0.3),
         layers.op("LEAKY_RELU", x, options=options("LeakyRelu", alpha=0.3)),
-        layers.file.op(
-            "AVERAGE_POOL_2D", x, options=pool, name="POOL", shape=SHAPE, dtype=layers.dtype, **same
-        ),
+        layers.op("AVERAGE_POOL_2D", x, options=pool, scale=None),
     ]
 
 
@@ -83,8 +87,11 @@ def every_op(layers):
     ("dtype", "inexact"),
     [
         ("int8", set()),
-        ("uint8", {"POOL"}),  # halves go up in uint8, and away from zero in int8
-        ("int16", {"FULLY_CONNECTED", "LEAKY_RELU"}),  # LiteRT's factors have other precisions
+        ("uint8", set()),
+        (
+            "int16",
+            {"FULLY_CONNECTED", "LEAKY_RELU", "RESIZE_BILINEAR"},
+        ),  # LiteRT's factors have other precisions
     ],
 )
 def test_auto_rounding(tmp_path, dtype, inexact):

@@ -62,11 +62,11 @@ def test_every_function_on_all_int16_codes(result):
 
 
 @pytest.mark.parametrize("result", CODES)
-def test_int16_tables_beside_poles_and_jumps(result):
+def test_int16_tables_beside_poles(result):
     """Within two segments of a pole nothing is promised, except that the table is legal."""
     bench = Bench()
     x = bench.all_codes("int16", -4, 4)
-    for op in [*WITH_POLES, FAKE_QUANT]:
+    for op in WITH_POLES:
         bench.case(op, x, out=bench.type_for((), result, -8, 8), steps=np.inf)
     results = bench.check()
     far = bench.reals[x] > 0.25
@@ -83,6 +83,14 @@ def test_outside_its_domain_a_function_keeps_the_value_at_the_edge(source, resul
         bench.case(op, x, out=out, steps=np.inf)
     lowest = [int(codes[0]) for codes in bench.check()]
     assert lowest == [*out.code_range, out.zero_point]
+
+
+@pytest.mark.parametrize(("source", "result"), MIXES)
+def test_trained_grids_for_each_channel_or_for_all(source, result):
+    bench = Bench()
+    for op in (FAKE_QUANT, ops.FakeQuant((0.1, 0.02), (-10, 0), 15)):
+        bench.case(op, bench.input((200, 2), source), out=result)
+    bench.check()
 
 
 def test_a_table_spends_its_entries_where_the_function_moves():

@@ -101,6 +101,8 @@ def test_extreme_scales_saturate_or_vanish(source, scale):
     for result in CODES:
         out = quantized((), result, scale)
         bench.case(ops.Dense(), x, *bench.weights(x, (8, 64)), out=out, steps=1.6)
+        dead = bench.const(np.zeros((2, 64)), quantized((2, 64), "int8", 0.01))
+        bench.case(ops.Dense(), x, dead, bench.bias(x, dead, [0, -3]), out=out, steps=1.6)
     bench.check()
 
 
