@@ -10,7 +10,6 @@ from typing import Any
 
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
-from flatbuffers.table import Table
 
 from ir.errors import InvalidOp, TosaqError
 from ir.limits import Limits
@@ -19,7 +18,6 @@ from ir.types import Array, Shape
 
 _LONGEST_LAYER_NAME = 160
 _TENSORS_AN_OP = 8
-_LONGEST_FIELD_LIST = 128  # bytes; no table in the schema comes near
 _CALL_FIELDS = (
     "condSubgraphIndex",
     "bodySubgraphIndex",
@@ -134,34 +132,11 @@ def numbers(vector: Array | int | None) -> list[int]:
     return vector.tolist() if isinstance(vector, np.ndarray) else []
 
 
-class _QuickTable(Table):  # type: ignore[misc]
-    """Reads its list of fields once. The library's reads it for each field, at twice the cost."""
-
-    def __init__(self, table: Table) -> None:
-        self.Bytes, self.Pos = content, at = table.Bytes, table.Pos
-        start = at - struct.unpack_from("<i", content, at)[0]
-        require(start >= 0, "an offset points outside it")
-        size = min(struct.unpack_from("<H", content, start)[0], _LONGEST_FIELD_LIST)
-        self._fields: tuple[int, ...] = struct.unpack_from(f"<{size // 2}H", content, start)
-
-    def Offset(self, place: int) -> int:
-        return self._fields[place // 2] if place // 2 < len(self._fields) else 0
-
-    def Get(self, kind: Any, at: int) -> Any:
-        return kind.packer_type.unpack_from(self.Bytes, at)[0]
-
-
-def _quick(reader: Any) -> Any:
-    if reader is not None:
-        reader._tab = _QuickTable(reader._tab)
-    return reader
-
-
 class _Parser:
     """Tables can share their parts, so a small file could unfold without end: reads are metered."""
 
     def __init__(self, content: mmap.mmap, limits: Limits) -> None:
-        self._root = _quick(schema.Model.GetRootAs(content))
+        self._root = schema.Model.GetRootAs(content)
         self._bytes = np.frombuffer(content, np.uint8)
         self._limits = limits
         self._bytes_left = 4 * len(content) + (1 << 20)
@@ -179,7 +154,7 @@ class _Parser:
         self._tables_left -= count
         if self._tables_left < 0:
             raise past_limit("tensors", _TENSORS_AN_OP * self._limits.graph_ops)
-        return [_quick(read(index)) for index in range(count)]
+        return [read(index) for index in range(count)]
 
     def _text(self, raw: bytes | None) -> str:
         self._meter(raw)
@@ -270,7 +245,7 @@ class _Parser:
             is_variable=table.IsVariable(),
             is_external=bool(table.ExternalBuffer()),
             data=_pick(self._buffers, buffer, "buffer") if buffer else None,
-            quantization=self._quantization(_quick(table.Quantization())),
+            quantization=self._quantization(table.Quantization()),
             sparsity=self._sparsity(table.Sparsity()),
         )
 
