@@ -169,9 +169,8 @@ def describe(graph: Graph, group: list[Value], bench: Bench) -> Tensor:
     is_interface = bool(set(ports) - states)
 
     is_weights = any(isinstance(op, ops.Weighted) and op.weights in read_by for op in users)
-    can_widen = not is_weights
+    can_widen = not is_weights and all(map(bench.takes_int16, makers + users))
     could_be_wide = can_widen and not (is_interface or tables or any(map(accumulates, users)))
-    could_be_wide &= all(isinstance(op, ops.Binary) or bench.takes_int16(op) for op in users)
     from_layer = any(map(accumulates, makers))
     is_shared = any(len(each) > 1 for each in read_by.values())
     is_feature_map = is_shared and group[0].rank >= 4 and not any(map(_is_touchy, makers + users))

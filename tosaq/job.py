@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -109,14 +109,14 @@ class Job:
     @cached_property
     def bench(self) -> Bench:
         rules = [rule.model_dump(exclude_none=True) for rule in self.options.rules]
-        overrides, target = resolve_rules(self.graph, rules), self.options.target
+        overrides = resolve_rules(self.graph, rules)
         return Bench(
             fit=self.samples.fit,
             held_out=self.samples.held_out,
             dtype=self.source_dtype or ("int16" if self.options.scheme == "int16x8" else "int8"),
             effort=self.options.effort,
             overrides=overrides,
-            takes_int16=lambda op: target == "tosa" or takes_int16(op, target),
+            takes_int16=partial(takes_int16, target=self.options.target),
             threads=self.threads,
             progress=self.progress,
             warn=self.warn,

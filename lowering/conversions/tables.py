@@ -7,12 +7,13 @@ from ir.graph import Value
 from ir.types import Array, TensorType, quantized
 from lowering.builder import Conversion, Operands, TosaBuilder
 from lowering.conversions import arithmetic
-from lowering.fixed_point import INT32, double_rounded, requantize, rescale
+from lowering.fixed_point import INT32, centered, double_rounded, requantize, rescale
 
 INT16 = TensorType((), "int16")
 SEGMENTS, SEGMENT_CODES = 512, 128
 
 _INT16_MAX = 2**15 - 1
+_POLE_CODES = 512
 
 # Kinks and jumps, which interpolation would blur.
 _EXACT_ON_INT16: dict[type[ops.Pointwise], Conversion] = {
@@ -42,13 +43,27 @@ def pointwise(b: TosaBuilder, op: ops.Pointwise, xs: Operands, out: TensorType) 
         entries = np.interp(np.arange(SEGMENTS + 1) / 2, np.arange(256), _saturated(steps).round())
         return _interpolated(b, rescale(b, x, 256.0, INT16, raw=True), entries, out)
     zoom = _zoom(out.encode(steps * out.scale))
+    result, errors = _magnified(b, op, x, out, zoom)
+    is_smooth = errors[-low - _POLE_CODES : -low + _POLE_CODES].max() < np.ptp(out.real_range) / 255
+    if is_smooth or zoom > 1 or b.target == "ethos-u55":
+        return result
+    # A logarithm or a root bends too sharply near zero, so those codes get a table of their own.
+    is_near = b.greater(_POLE_CODES, b.emit(ops.Abs(), centered(b, x)))
+    near, _ = _magnified(b, op, x, out, -low // _POLE_CODES)
+    return b.emit(ops.Select(), is_near, near, result, like=out)
+
+
+def _magnified(
+    b: TosaBuilder, op: ops.Pointwise, x: Value, out: TensorType, zoom: int
+) -> tuple[Value, Array]:
+    """A table over the int16 codes times `zoom`, and its real error at each of those."""
     fineness = 1 if out.dtype == "int16" else 64  # and room to overshoot, so saturation is no kink
-    if zoom > 1:
-        steps = _results(op, np.arange(low, high + 1) / zoom, x.type) / out.scale
-        x = rescale(b, x, float(zoom), INT16)
-    entries = fit_segments(_saturated(steps * fineness))
-    fine = quantized((), "int16", out.scale / fineness)
-    return requantize(b, _interpolated(b, x, entries, fine), out)
+    fine, codes = quantized((), "int16", out.scale / fineness), np.arange(-(2**15), 2**15)
+    wanted = _saturated(_results(op, codes / zoom, x.type) / fine.scale)
+    entries = fit_segments(wanted)
+    errors = np.abs(np.interp(codes, np.linspace(-(2**15), 2**15, SEGMENTS + 1), entries) - wanted)
+    index = rescale(b, x, float(zoom), INT16) if zoom > 1 else x
+    return requantize(b, _interpolated(b, index, entries, fine), out), errors * fine.scale
 
 
 def _interpolated(b: TosaBuilder, x: Value, entries: Array, like: TensorType) -> Value:
