@@ -44,7 +44,7 @@ def observe(
 
         def hook(value: Value, x: Array) -> Array:
             if value in looped:
-                steps[value.name].append(x if x.ndim else x[None])
+                steps[value.name].append(np.atleast_2d(x))
                 if len(steps[value.name]) * x.size > _JOINED_ELEMENTS:
                     flush(value.name)
             elif value in watched:
