@@ -52,8 +52,9 @@ def _top(b: Site, x: Value, k: Value) -> list[Value]:
     positions, lowest = b.const(np.arange(x.shape[-1])), b.reduce(ops.ReduceMin, x, [-1])
     left, places = b.full(x.shape, True, "bool"), []
     for _ in range(count):
-        best = b.reduce(ops.ReduceMax, b.select(left, x, lowest), [-1])
-        ties = b.emit(ops.And(), left, b.emit(ops.GreaterEqual(), x, best))
+        rest = b.select(left, x, lowest)  # it shares its maximum's type, so that ties stay ties
+        best = b.reduce(ops.ReduceMax, rest, [-1])
+        ties = b.emit(ops.And(), left, b.emit(ops.GreaterEqual(), rest, best))
         places.append(b.reduce(ops.ReduceMin, b.select(ties, positions, x.shape[-1] - 1), [-1]))
         left = b.emit(ops.And(), left, arithmetic.not_equal(b, positions, places[-1]))
     indices = b.concat(places, -1)
