@@ -1,8 +1,9 @@
 """Runs a graph quickly: long runs of ops on XNNPACK, and the rest on the NumPy evaluator."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import Any, Protocol
+from typing import Any
 
 from ai_edge_litert.interpreter import Interpreter
 
@@ -16,8 +17,7 @@ from quant import xnnpack
 _WORTH_A_KERNEL = 50_000  # multiply-adds; below that, NumPy is done before LiteRT has started
 
 
-class Step(Protocol):
-    def __call__(self, known: Known, hook: Hook) -> None: ...
+Step = Callable[[Known, Hook], None]
 
 
 class Kernel:
@@ -36,7 +36,7 @@ class Kernel:
         results = [op.result for op in run]
         self._kept = {value for value in results if not inside.issuperset(value.uses)}
         self._outputs = [value for value in results if value in self._kept or value in watched]
-        self._run = run
+        self._run, self._watched = run, watched
         self._idle: list[tuple[Any, list[Any]]] = []
 
     @cached_property
@@ -63,51 +63,66 @@ class Kernel:
         self._idle.append((lite, views))
 
     def _hand_over(self, value: Value, view: Array, known: Known, hook: Hook) -> None:
-        result = hook(value, view)
+        result = hook(value, view) if value in self._watched else view
         if value in self._kept:
             known[value] = view.copy() if result is view else result
 
 
-def make_step(run: Sequence[Op], evaluator: Evaluator, watched: Collection[Value] = ()) -> Step:
-    return Kernel(run, watched) if _suits_xnnpack(run) else partial(evaluator.step, run[0])
-
-
 def _suits_xnnpack(run: Sequence[Op]) -> bool:
-    if len(run) == 1 and not isinstance(run[0], ops.Conv | ops.Pool | ops.Resize | ops.Prelu):
+    first = run[0]
+    is_slow_in_numpy = isinstance(first, ops.Conv | ops.Pool | ops.Resize | ops.Prelu)
+    if not (xnnpack.takes(first) and (len(run) > 1 or is_slow_in_numpy or first.result.type.quant)):
         return False
-    return xnnpack.takes(run[0]) and sum(map(ops.multiply_adds, run)) >= _WORTH_A_KERNEL
+    return sum(map(ops.multiply_adds, run)) >= _WORTH_A_KERNEL
+
+
+@dataclass(frozen=True)
+class Stage:
+    ops: list[Op]
+    step: Step
+    reads: list[Value]
+    dead: list[Value]  # what no later stage reads
+
+    def advance(self, known: Known, hook: Hook = snap_to_type) -> None:
+        self.step(known, hook)
+        for value in self.dead:
+            known.pop(value, None)
 
 
 class Runner:
-    """Like `Evaluator`, but a hook is sure to see only `watched` and quantized values.
+    """Like `Evaluator`, but a hook is sure to see only the `watched` values.
 
-    What a hook sees may be a view that the next run overwrites.
+    What a hook sees may be a view that the next run overwrites, and may be rounded already. An op
+    for which `starts_stage` holds is not fused with those before it.
     """
 
-    def __init__(self, graph: Graph, watched: Collection[Value] = (), fuse: bool = True) -> None:
+    def __init__(
+        self,
+        graph: Graph,
+        watched: Collection[Value] = (),
+        starts_stage: Callable[[Op], bool] = lambda op: False,
+    ) -> None:
         self.graph, self.evaluator = graph, Evaluator(graph)
-        self.runs = _group([op for op in graph.body.ops if not isinstance(op, ops.Const)], fuse)
-        self.steps = [make_step(run, self.evaluator, watched) for run in self.runs]
-        self.reads = [[value for op in run for value in reads(op)] for run in self.runs]
-        self.dead = last_reads([*self.reads, graph.body.outputs])
+        runs = _group([op for op in graph.body.ops if not isinstance(op, ops.Const)], starts_stage)
+        steps: list[Step] = [
+            Kernel(run, watched) if _suits_xnnpack(run) else partial(self.evaluator.step, run[0])
+            for run in runs
+        ]
+        read = [[value for op in run for value in reads(op)] for run in runs]
+        self.stages = list(map(Stage, runs, steps, read, last_reads([*read, graph.body.outputs])))
 
     def run(self, inputs: Sequence[Array], hook: Hook = snap_to_type) -> list[Array]:
         known = self.evaluator.start(inputs, hook)
-        for step, dead in zip(self.steps, self.dead, strict=False):
-            step(known, hook)
-            for value in dead:
-                known.pop(value, None)
+        for stage in self.stages:
+            stage.advance(known, hook)
         return [known[value] for value in self.graph.body.outputs]
 
 
-def _group(all_ops: list[Op], fuse: bool) -> list[list[Op]]:
+def _group(all_ops: list[Op], starts_stage: Callable[[Op], bool]) -> list[list[Op]]:
     runs: list[list[Op]] = []
-    is_open = False
     for op in all_ops:
-        taken = fuse and xnnpack.takes(op)
-        if taken and is_open:
+        if runs and not starts_stage(op) and xnnpack.takes(op) and xnnpack.takes(runs[-1][0]):
             runs[-1].append(op)
         else:
             runs.append([op])
-        is_open = taken and not op.result.type.quant  # rounding happens between kernels
     return [part for run in runs for part in ([run] if _suits_xnnpack(run) else [[o] for o in run])]

@@ -14,6 +14,7 @@ from quant.runner import Runner
 from quant.scores import energy
 from quant.trial import centred, logits_of, results_of
 
+_OPS_A_STAGE = 10
 _LEAST_BLOCKS, _MOST_BLOCKS = 16, 256
 
 
@@ -62,13 +63,19 @@ class _Probe:
         plan = Plan.of(graph)
         exact = plan.float_model.graph
         values = {value.name: value for value in exact.values()}
-        self.runner, self.logits = Runner(exact, fuse=False), logits_of(exact)
+        self.runner = Runner(exact, set(values.values()), starts_stage=lambda op: True)
+        self.stages = {stage.ops[0]: stage for stage in self.runner.stages}
+        self.logits = logits_of(exact)
         self.columns = [*results_of(exact), *self.logits]
+        starts = set(list(self.stages)[::_OPS_A_STAGE])  # ops that are not rounded can fuse
+        self.long_stages = Runner(exact, self.columns, lambda op: op in starts).stages
         self.types = [tensor.type for tensor in plan.tensors]
         self.members = [[values[name] for name in tensor.names] for tensor in plan.tensors]
         self.places = {v: index for index, each in enumerate(self.members) for v in each}
         self.watched = {values[name] for tensor in plan.tensors for name in tensor.watched}
-        self.defined = [set(_defined_by(run[0])) for run in self.runner.runs]
+        self.defined = [
+            {v for op in each.ops for v in _defined_by(op)} for each in self.long_stages
+        ]
         self.means = plan.float_model.mean_inputs if plan.has_corrected_biases else {}
         rounded = (op for op in graph.walk() if op.results and isinstance(op, ops.Weighted))
         self.rounded_weights = {
@@ -92,8 +99,8 @@ class _Probe:
 
         for value in self.runner.graph.body.args:
             hook(value, known[value])
-        for step in self.runner.steps:
-            step(known, hook)
+        for stage in self.runner.stages:
+            stage.step(known, hook)
         return local
 
     def _weight_noise(self, value: Value, result: Array, known: Known) -> float:
@@ -109,22 +116,26 @@ class _Probe:
     def perturb(self, exact: Known, block: list[int]) -> list[float]:
         types: dict[Value, TensorType] = {v: self.types[i] for i in block for v in self.members[i]}
 
+        found = {value: exact[value] for value in self.columns}
+
         def hook(value: Value, x: Array) -> Array:
-            return types[value].snap(x) if value in types else snap_to_type(value, x)
+            x = types[value].snap(x) if value in types else snap_to_type(value, x)
+            if value in found:
+                found[value] = x.copy()
+            return x
 
         changed = {value for value in self.runner.graph.body.args if value in types}
         known = exact | {value: hook(value, exact[value]) for value in changed}
-        runner = self.runner
-        for step, reads, made, dead in zip(
-            runner.steps, runner.reads, self.defined, runner.dead, strict=False
-        ):
-            if not (changed.isdisjoint(reads) and made.isdisjoint(types)):
-                step(known, hook)
-                changed |= made
-            for value in dead:
-                if value not in self.columns:
-                    del known[value]
-        errors = [known[v].astype(np.float64) - exact[v] for v in self.columns]
+        for stage, made in zip(self.long_stages, self.defined, strict=True):
+            if not made.isdisjoint(types):
+                for op in stage.ops:
+                    self.stages[op].advance(known, hook)
+            elif not changed.isdisjoint(stage.reads):
+                stage.advance(known, hook)
+            else:
+                continue
+            changed |= made
+        errors = [found[v].astype(np.float64) - exact[v] for v in self.columns]
         first_logits = len(self.columns) - len(self.logits)
         return [energy(x if i < first_logits else centred(x)) for i, x in enumerate(errors)]
 

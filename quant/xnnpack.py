@@ -10,7 +10,7 @@ from ai_edge_litert import schema_py_generated as schema
 from ir import ops
 from ir.flat_tables import FlatWriter, Place
 from ir.graph import Op, Value
-from ir.types import Shape
+from ir.types import Shape, TensorType
 
 Options = tuple[int, ...]
 """The kind of an operator's options table, then its fields."""
@@ -81,7 +81,7 @@ def write(
     writer = _Writer()
     writer.places = {value: writer.tensor(value.shape) for value in inputs}
     for op in run:
-        writer.places[op.result] = writer.op(op)
+        writer.places[op.result] = writer.snap(writer.op(op), op.result.type)
     results = [writer.places[value] for value in outputs]
     return writer.finish(range(len(inputs)), results), results
 
@@ -145,6 +145,16 @@ class _Writer:
             more = [self.stored(settings, "int32")] if settings else map(self.read, op.operands[1:])
             result = self.call(code, [x, *more], shape, options)
         return self.clamp(result, shape, *clamp) if clamp and clamp not in _ACTIVATIONS else result
+
+    def snap(self, x: int, type: TensorType) -> int:
+        """Rounds to a quantized type's grid, as the evaluator does."""
+        if type.quant is None:
+            return x
+        low, high = (code - type.zero_point for code in type.code_range)
+        plain, shape = (_Options.MulOptions, _Activation.NONE), type.shape
+        steps = self.call(_Builtin.MUL, [x, self.stored([1 / type.scale])], shape, plain)
+        steps = self.call(_Builtin.ROUND, [self.clamp(steps, shape, low, high)], shape)
+        return self.call(_Builtin.MUL, [steps, self.stored([type.scale])], shape, plain)
 
     def clamp(self, x: int, shape: Shape, low: float, high: float) -> int:
         for code, bound in ((_Builtin.MAXIMUM, low), (_Builtin.MINIMUM, high)):

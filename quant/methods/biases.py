@@ -7,11 +7,10 @@ from functools import partial
 import numpy as np
 
 from ir import ops
-from ir.evaluator import Evaluator, Known, last_reads, reads, snap_to_type
-from ir.graph import Graph, Op, Value
+from ir.graph import Graph, Op
 from ir.types import Array, TensorType
 from quant.plan import Plan
-from quant.runner import Step, make_step
+from quant.runner import Runner
 from quant.statistics import FloatModel
 from quant.weights import set_constant
 
@@ -19,35 +18,28 @@ from quant.weights import set_constant
 def correct_biases(graph: Graph) -> Counter[str]:
     """Each layer sees the inputs that the corrected, quantized layers before it really give."""
     model, counts = Plan.of(graph).float_model, Counter[str]()
-    top = [op for op in graph.body.ops if not isinstance(op, ops.Const)]
-    for layer in [inner for op in top for region in op.regions for inner in region.walk()]:
-        if _is_correctable(layer, model):  # in a loop, only the weights' own error is made good
+    is_correctable = partial(_is_correctable, model=model)
+    for layer in filter(is_correctable, graph.walk()):
+        if layer.parent is not graph.body:  # in a loop, only the weights' own error is made good
             counts["from_float_inputs"] += _correct(graph, layer, model, None)
 
-    last = max((i for i, op in enumerate(top) if _is_correctable(op, model)), default=-1)
-    evaluator = Evaluator(graph)
-    batch = [evaluator.start(sample) for sample in model.samples] if last >= 0 else []
-    for index, (op, dead) in enumerate(
-        zip(top[: last + 1], last_reads([*map(reads, top)]), strict=False)
-    ):
-        if _is_correctable(op, model):
-            total = np.zeros(op.operands[0].shape, np.float32)
+    runner = Runner(graph, starts_stage=is_correctable)  # a kernel reads its bias when first run
+    stages = list(runner.stages)
+    while stages and not is_correctable(stages[-1].ops[0]):
+        stages.pop()
+    batch = [runner.evaluator.start(sample) for sample in model.samples] if stages else []
+    for done, stage in enumerate(stages, start=1):
+        if is_correctable(layer := stage.ops[0]):
+            total = np.zeros(layer.operands[0].shape, np.float32)
             for known in batch:
-                total += known[op.operands[0]]
-            counts["from_quantized_inputs"] += _correct(graph, op, model, total / len(batch))
+                total += known[layer.operands[0]]
+            counts["from_quantized_inputs"] += _correct(graph, layer, model, total / len(batch))
             for known in batch:
-                known[op.operands[2]] = np.asarray(ops.constant(op.operands[2]))
-        advance = partial(_advance, make_step([op], evaluator), [v for v in dead if v.uses])
-        list(model.bench.map("", advance, batch, model.cost.is_parallel))
-        model.bench.progress("correct-biases", index + 1, last + 1)
+                known[layer.operands[2]] = np.asarray(ops.constant(layer.operands[2]))
+        list(model.bench.map("", stage.advance, batch, model.cost.is_parallel))
+        model.bench.progress("correct-biases", done, len(stages))
     graph.notes["plan"] = replace(Plan.of(graph), has_corrected_biases=True)
     return counts
-
-
-def _advance(step: Step, dead: list[Value], known: Known) -> None:
-    step(known, snap_to_type)
-    for value in dead:
-        del known[value]
 
 
 def _is_correctable(op: Op, model: FloatModel) -> bool:

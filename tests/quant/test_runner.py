@@ -3,6 +3,7 @@ import pytest
 
 from ir import ops
 from ir.evaluator import Evaluator
+from ir.types import quantized
 from quant.lift import lift_chains
 from quant.runner import Kernel, Runner
 from tests.graphs import build, conv, dense, inputs_for, noise
@@ -30,11 +31,19 @@ def test_xnnpack_and_the_evaluator_agree(name):
     graph = build(lambda b, x: STEPS[name](b, conv(b, x, 8, padding=SAME)), (1, 24, 20, 3))
     lift_chains(graph)
     runner = Runner(graph)
-    assert [type(step) for step in runner.steps] == [Kernel]
+    assert [type(stage.step) for stage in runner.stages] == [Kernel]
     first, second = (runner.run(inputs_for(graph, seed)) for seed in (0, 1))
     for seed, found in enumerate((first, second)):
         expected = Evaluator(graph).run(inputs_for(graph, seed))
         np.testing.assert_allclose(found[0], expected[0], rtol=1e-4, atol=1e-4)
+
+
+def test_a_kernel_rounds_as_the_evaluator_does():
+    graph = build(lambda b, x: conv(b, x, 8), (1, 24, 20, 3))
+    type = graph.body.outputs[0].type = quantized((1, 22, 18, 8), "int8", 0.02, -30)
+    found, expected = (kind(graph).run(inputs_for(graph))[0] for kind in (Runner, Evaluator))
+    assert (found.min(), found.max()) == pytest.approx(type.real_range)
+    assert np.mean(found != expected) < 0.002
 
 
 def test_a_hook_sees_a_watched_value_inside_a_kernel():
