@@ -50,7 +50,7 @@ def covering(dtype: str, low: float, high: float) -> TensorType:
         sides = ((-low, below), (high, 255 - below))
         return max(span / codes if codes else math.inf for span, codes in sides if span)
 
-    ideal = min(255 * -low / (high - low), 255)
+    ideal = min(255 * -low / (high - low), 254 if high else 255)
     below = min(math.floor(ideal), math.ceil(ideal), key=step)
     return quantized((), dtype, step(below), below - 128)
 
