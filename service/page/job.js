@@ -37,11 +37,11 @@ export async function showJob(view, id, query, signal, onStatus) {
     location.hash = `#/jobs/${next.id}?${new URLSearchParams({ from: id, ...chosen })}`;
   }
 
-  const widen = (match) =>
-    runAgain(
-      { rules: [...(options.rules ?? []), { match, precision: "int16" }] },
-      { layer: match },
-    );
+  /** Verifies on the same samples, so that the two results can be compared. */
+  function widen(match, { verification }) {
+    const rules = [...(options.rules ?? []), { match, precision: "int16" }];
+    return runAgain({ rules, verify_samples: verification.samples }, { layer: match });
+  }
 
   async function showOutcome() {
     document.title = `${job.model_name} · ${job.status} · tosaq`;
@@ -60,7 +60,12 @@ export async function showJob(view, id, query, signal, onStatus) {
         ".downloads",
         job.artifacts.map((artifact) => downloadButton(id, artifact)),
       ),
-      layersSection(report, query.get("layer"), (name) => remember("layer", name), widen),
+      layersSection(
+        report,
+        query.get("layer"),
+        (name) => remember("layer", name),
+        (name) => widen(name, report),
+      ),
     );
     fill(
       ports,

@@ -33,9 +33,11 @@ function change(now, before, unit) {
   ];
 }
 
-/** `earlier` is the report of the job that this one was run again from, if any. */
-export function verdict(report, job, earlier) {
+/** `before` is the report of the job that this one was run again from, if any. */
+export function verdict(report, job, before) {
   const { verification: checked, model, goal, vela } = report;
+  const isLike = (key) => before?.verification?.[key] === checked[key];
+  const earlier = isLike("samples") && isLike("data") && before;
   const [sqnr, top1, ratio] = [
     meanSqnr(report),
     checked.top1,

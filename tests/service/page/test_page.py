@@ -152,7 +152,9 @@ def test_a_layer_named_like_a_script_is_text_and_can_be_widened(page, steered, f
 
     button(page, "Run again with this layer at int16").click()
     page.wait_for_url(re.compile("from="))
-    assert report_of(steered, shown_job(page, steered))["outputs"][0]["dtype"] == "int16"
+    before, after = report_of(steered, finished), report_of(steered, shown_job(page, steered))
+    assert after["outputs"][0]["dtype"] == "int16"
+    assert after["options"]["verify_samples"] == before["verification"]["samples"]
     expect(page.locator(".verdict")).to_contain_text("dB on the run before")
     expect(page.locator(".layer header")).to_contain_text("int16")
     page.get_by_role("link", name="Run again…").click()
