@@ -45,6 +45,8 @@ def run(task: Task, parent: Connection) -> None:
     failure = None
     try:
         _settle_in(task.folder)
+        if task.running_jobs.value > 1:
+            os.nice(5)  # a busy pool must not starve the API
         tosaq.quantize(
             task.uploads["model"],
             task.uploads.get("calibration"),

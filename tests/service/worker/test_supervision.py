@@ -68,6 +68,7 @@ def test_running_jobs_share_the_cores_and_the_rest_wait(steered, tmp_path):
     until(lambda: first.threads() == 4)
     second = HeldJob(steered, tmp_path)
     until(lambda: (first.threads(), second.threads()) == (2, 2))
+    assert second.process().nice() > second.process().parent().nice()
     third = HeldJob(steered, tmp_path)
     time.sleep(0.6)
     assert steered.job(third.id)["status"] == "queued"
