@@ -36,7 +36,7 @@ def measure_sensitivity(graph: Graph, seconds: float) -> Sensitivity:
     blocks = [
         block.tolist() for block in np.array_split(active, max(min(len(active), affordable), 1))
     ]
-    samples = model.bench.fit.first(min(model.cost.samples_in(2 * seconds / len(blocks), 1), 32))
+    samples = model.bench.fit.first(min(model.cost.samples_in(2 * seconds / len(blocks), 1), 200))
 
     noise = np.zeros((len(blocks), len(probe.columns)))
     local = np.zeros((3, len(plan.tensors)))
@@ -76,7 +76,8 @@ class _Probe:
         self.defined = [
             {v for op in each.ops for v in _defined_by(op)} for each in self.long_stages
         ]
-        self.means = plan.float_model.mean_inputs if plan.has_corrected_biases else {}
+        halves = plan.float_model.mean_inputs if plan.has_corrected_biases else {}
+        self.means = {name: each.mean(0) for name, each in halves.items()}
         rounded = (op for op in graph.walk() if op.results and isinstance(op, ops.Weighted))
         self.rounded_weights = {
             values[op.result.name]: op.weights

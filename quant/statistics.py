@@ -59,8 +59,8 @@ class FloatModel:
         """As many as the statistics beyond the extremes can afford."""
         seconds = 1.0 if self.bench.effort == "best" else 0.2
         largest = max(value.type.size for value in self.graph.values() if not _is_stored(value))
-        fit_in_memory = max((1 << 25) // largest, 1)
-        return self.bench.fit.first(min(self.cost.samples_in(seconds, 8), fit_in_memory, 256))
+        fit_in_memory = max((1 << 25) // largest, 2)
+        return self.bench.fit.first(min(self.cost.samples_in(seconds, 16), fit_in_memory, 256))
 
     @cached_property
     def histograms(self) -> dict[str, Histogram]:
@@ -96,19 +96,21 @@ class FloatModel:
 
     @cached_property
     def mean_inputs(self) -> dict[str, Array]:
-        """Element by element, of the values that those layers read."""
-        sums: dict[str, Array] = {}
-        counts: Counter[str] = Counter()
+        """Of what those layers read, element by element: [even or odd samples, *shape]."""
         shapes = {op.x.name: op.x.shape for op in self.layers.values()}
+        sums = {name: np.zeros((2, *shape), np.float32) for name, shape in shapes.items()}
+        counts = {name: np.zeros(2, np.float32) for name in shapes}
 
         def summarize(name: str, x: Array) -> tuple[Array, int]:
             steps = x.reshape(-1, *shapes[name])
             return steps.sum(0), len(steps)
 
+        seen: Counter[str] = Counter()
         for name, (x, count) in self.observe(shapes, summarize, self.samples):
-            sums[name] = np.add(sums[name], x, out=x) if name in sums else x
-            counts[name] += count
-        return {name: total / np.float32(counts[name]) for name, total in sums.items()}
+            sums[name][seen[name] % 2] += x
+            counts[name][seen[name] % 2] += count
+            seen[name] += 1
+        return {name: (sums[name].T / counts[name]).T for name in shapes if seen[name] > 1}
 
 
 def _is_stored(value: Value) -> bool:

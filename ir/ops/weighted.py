@@ -73,6 +73,12 @@ class Conv(Weighted):
         return self.groups > 1 and self.weights.shape[-1] == 1
 
     @property
+    def is_pointwise(self) -> bool:
+        """Whether it is a dense layer at each position."""
+        single = self.groups == max(self.weights.shape[1:-1] + self.stride) == 1
+        return single and not any(map(any, self.padding))
+
+    @property
     def name(self) -> str:
         return "depthwise_conv" if self.operands and self.is_depthwise else "conv"
 
@@ -94,8 +100,7 @@ class Conv(Weighted):
     def compute(self, *operands: Array) -> Array:
         x, weights, bias = operands
         kernel, outputs = weights.shape[1:-1], len(weights)
-        is_dense = self.groups == max(kernel + self.stride) == 1 and not any(map(any, self.padding))
-        if is_dense:
+        if self.is_pointwise:
             return _dense(x, weights.reshape(outputs, -1), bias)
         if self.groups > 1 and weights.shape[-1] == 1:
             spread = x if outputs == self.groups else np.repeat(x, outputs // self.groups, -1)

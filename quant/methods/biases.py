@@ -30,10 +30,9 @@ def correct_biases(graph: Graph) -> Counter[str]:
     batch = [runner.evaluator.start(sample) for sample in model.samples] if stages else []
     for done, stage in enumerate(stages, start=1):
         if is_correctable(layer := stage.ops[0]):
-            total = np.zeros(layer.operands[0].shape, np.float32)
-            for known in batch:
-                total += known[layer.operands[0]]
-            counts["from_quantized_inputs"] += _correct(graph, layer, model, total / len(batch))
+            inputs = [known[layer.operands[0]] for known in batch]
+            means = np.stack([sum(half) / len(half) for half in (inputs[::2], inputs[1::2])])
+            counts["from_quantized_inputs"] += _correct(graph, layer, model, means)
             for known in batch:
                 known[layer.operands[2]] = np.asarray(ops.constant(layer.operands[2]))
         list(model.bench.map("", stage.advance, batch, model.cost.is_parallel))
@@ -47,22 +46,30 @@ def _is_correctable(op: Op, model: FloatModel) -> bool:
     return exact is not None and exact.x.name in model.mean_inputs
 
 
-def _correct(graph: Graph, layer: Op, model: FloatModel, mean_input: Array | None) -> int:
-    """A layer is linear before its clamp, so its mean result is its result for the mean input."""
+def _correct(graph: Graph, layer: Op, model: FloatModel, mean_inputs: Array | None) -> int:
+    """A layer is linear before its clamp, so its mean result is its result for the mean input.
+
+    Two halves of the samples each give a shift, and it is trusted as far as they agree.
+    """
     assert isinstance(layer, ops.Weighted)
     exact = model.layers[layer.result.name]
-    float_mean = model.mean_inputs[exact.x.name]
-    found = _channel_means(layer, float_mean if mean_input is None else mean_input)
-    shift = _channel_means(exact, float_mean) - found
-    if not np.isfinite(shift).all():
+    float_means = model.mean_inputs[exact.x.name]
+    found = _channel_means(layer, float_means if mean_inputs is None else mean_inputs)
+    even, odd = _channel_means(exact, float_means) - found
+    shift = (even + odd) / 2
+    if not np.isfinite(shift).all() or even @ odd <= 0:
         return 0
+    shift *= even @ odd / (shift @ shift)
     bias = (np.asarray(ops.constant(layer.bias)) + shift).astype(np.float32)
     set_constant(graph, layer, 2, bias, TensorType(bias.shape))
     return 1
 
 
-def _channel_means(layer: ops.Weighted, x: Array) -> Array:
-    if isinstance(layer, ops.Dense):
-        x = x.reshape(-1, x.shape[-1]).mean(0, keepdims=True, dtype=np.float64).astype(np.float32)
+def _channel_means(layer: ops.Weighted, halves: Array) -> Array:
+    """[half, channel]."""
+    if isinstance(layer, ops.Dense) or (isinstance(layer, ops.Conv) and layer.is_pointwise):
+        x = halves.reshape(2, -1, halves.shape[-1]).mean(1, np.float64).astype(np.float32)
+    else:
+        x = halves.reshape(-1, *halves.shape[2:])
     result = layer.compute(x, *(np.asarray(ops.constant(v)) for v in layer.operands[1:]))
-    return np.asarray(result.reshape(-1, result.shape[-1]).mean(0, np.float64))
+    return np.asarray(result.reshape(2, -1, result.shape[-1]).mean(1, np.float64))
