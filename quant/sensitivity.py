@@ -15,7 +15,7 @@ from quant.scores import energy
 from quant.trial import centred, logits_of, results_of
 
 _OPS_A_STAGE = 10
-_LEAST_BLOCKS, _MOST_BLOCKS = 16, 256
+_LEAST_BLOCKS, _MOST_BLOCKS = 32, 256
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ def measure_sensitivity(graph: Graph, seconds: float) -> Sensitivity:
     plan = Plan.of(graph)
     model, probe = plan.float_model, _Probe(graph)
     active = [index for index, tensor in enumerate(plan.tensors) if tensor.elements]
-    affordable = int(np.clip(4 * seconds / model.cost.seconds, _LEAST_BLOCKS, _MOST_BLOCKS))
+    affordable = int(np.clip(8 * seconds / model.cost.seconds, _LEAST_BLOCKS, _MOST_BLOCKS))
     blocks = [
         block.tolist() for block in np.array_split(active, max(min(len(active), affordable), 1))
     ]

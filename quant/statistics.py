@@ -57,7 +57,7 @@ class FloatModel:
     @cached_property
     def samples(self) -> Subset:
         """As many as the statistics beyond the extremes can afford."""
-        seconds = 1.0 if self.bench.effort == "best" else 0.2
+        seconds = 0.5 if self.bench.effort == "best" else 0.08
         largest = max(value.type.size for value in self.graph.values() if not _is_stored(value))
         fit_in_memory = max((1 << 25) // largest, 2)
         return self.bench.fit.first(min(self.cost.samples_in(seconds, 16), fit_in_memory, 256))

@@ -18,7 +18,7 @@ from quant.weights import round_weights
 
 Method = Callable[[Graph], Counter[str]]
 
-_SECONDS_A_TRIAL = 1.0
+_SECONDS_A_TRIAL = 0.6
 
 
 def results_of(graph: Graph) -> list[Value]:

@@ -118,7 +118,7 @@ def widen_to_goal(graph: Graph, job: Job) -> Counts:
 
 def diagnose(graph: Graph, job: Job) -> Counts:
     """Measures each layer's share of the output error, for the report."""
-    layers.diagnose(graph, seconds=3 if job.options.effort == "best" else 0.5)
+    layers.diagnose(graph, seconds=1.5 if job.options.effort == "best" else 0.15)
     return None
 
 

@@ -16,7 +16,7 @@ from quant.scores import Comparison, Scores
 from tosaq.job import Job
 from tosaq.reference import Artifact
 
-_AUTO_SECONDS, _GOAL_SECONDS, _MOST_AUTO_SAMPLES = 0.8, 45, 1000
+_AUTO_SECONDS, _GOAL_SECONDS, _MOST_AUTO_SAMPLES = 0.5, 30, 1000
 _SLOWER_CALLS, _SLOWER_ARITHMETIC = 25, 25  # the reference model, against our own simulation
 _LOW_DB, _LOW_FLOAT_DB = 10, 15
 
