@@ -9,6 +9,7 @@ import numpy as np
 from ir.errors import TosaqError
 from ir.native import quiet_native_code
 from ir.types import Array, TensorType, quantized
+from quant.scores import top_class
 
 
 def _port_types(ports: list[dict[str, Any]]) -> dict[str, TensorType]:
@@ -18,6 +19,10 @@ def _port_types(ports: list[dict[str, Any]]) -> dict[str, TensorType]:
         else quantized(tuple(port["shape"]), port["dtype"], port["scale"], port["zero_point"])
         for port in ports
     }
+
+
+def top1_percent(outputs: Array, labels: Array) -> float:
+    return 100 * float(np.mean([top_class(output) for output in outputs] == labels))
 
 
 class Artifact:

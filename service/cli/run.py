@@ -32,7 +32,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from tosaq.reference import Artifact
+    from tosaq.reference import Artifact, top1_percent
 
     try:
         report = json.loads((arguments.folder / "report.json").read_bytes())
@@ -52,10 +52,8 @@ def run(arguments: argparse.Namespace) -> None:
         results = artifact.run(fed, streaming=arguments.streaming)
     outputs = {name: np.stack([result[name] for result in results]) for name in results[0]}
 
-    top1 = None
-    if samples.labels is not None:
-        scores = outputs[report["outputs"][0]["name"]].reshape(len(samples), -1)
-        top1 = 100 * float(np.mean(scores.argmax(axis=1) == samples.labels))
+    first = outputs[report["outputs"][0]["name"]]
+    top1 = None if samples.labels is None else top1_percent(first, samples.labels)
     if arguments.out:
         _save(outputs, arguments.out)
     if arguments.json:
