@@ -16,7 +16,7 @@ from quant.trial import simulate
 
 _SPARE_ERRORS = 1.3
 _NOT_WORTH_IT_DB = 0.3
-_SECONDS_TO_RANK, _SECONDS_A_TRIAL = 12, 2
+_SECONDS_TO_RANK, _SECONDS_A_TRIAL = 5, 1
 
 
 @dataclass(frozen=True)
@@ -66,7 +66,7 @@ def widen_to_goal(
     if is_enough(narrow):
         return Counter()
     fails, suffices = 0, len(ranking)
-    while suffices - fails > max(len(ranking) // 128, 1):
+    while suffices - fails > max(len(ranking) // 32, 1):
         middle = (fails + suffices) // 2
         candidate, scores = attempt(middle)
         if is_enough(scores):

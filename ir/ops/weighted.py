@@ -72,11 +72,9 @@ class Conv(Weighted):
     def is_depthwise(self) -> bool:
         return self.groups > 1 and self.weights.shape[-1] == 1
 
-    @property
-    def is_pointwise(self) -> bool:
+    def is_dense_for(self, kernel: Shape) -> bool:
         """Whether it is a dense layer at each position."""
-        single = self.groups == max(self.weights.shape[1:-1] + self.stride) == 1
-        return single and not any(map(any, self.padding))
+        return self.groups == max(kernel + self.stride) == 1 and not any(map(any, self.padding))
 
     @property
     def name(self) -> str:
@@ -100,7 +98,7 @@ class Conv(Weighted):
     def compute(self, *operands: Array) -> Array:
         x, weights, bias = operands
         kernel, outputs = weights.shape[1:-1], len(weights)
-        if self.is_pointwise:
+        if self.is_dense_for(kernel):
             return _dense(x, weights.reshape(outputs, -1), bias)
         if self.groups > 1 and weights.shape[-1] == 1:
             spread = x if outputs == self.groups else np.repeat(x, outputs // self.groups, -1)

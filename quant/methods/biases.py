@@ -67,7 +67,8 @@ def _correct(graph: Graph, layer: Op, model: FloatModel, mean_inputs: Array | No
 
 def _channel_means(layer: ops.Weighted, halves: Array) -> Array:
     """[half, channel]."""
-    if isinstance(layer, ops.Dense) or (isinstance(layer, ops.Conv) and layer.is_pointwise):
+    kernel = layer.weights.shape[1:-1]
+    if isinstance(layer, ops.Dense) or (isinstance(layer, ops.Conv) and layer.is_dense_for(kernel)):
         x = halves.reshape(2, -1, halves.shape[-1]).mean(1, np.float64).astype(np.float32)
     else:
         x = halves.reshape(-1, *halves.shape[2:])
