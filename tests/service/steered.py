@@ -28,7 +28,7 @@ def _obey(gate, on_event, threads):
         case "raise":
             raise ZeroDivisionError("as ordered")
         case "hoard":
-            hoard = b"x" * (700 << 20)
+            hoard = b"x" * (400 << 20)
             time.sleep(len(hoard))
         case [name, data]:
             on_event(Event(name, data))

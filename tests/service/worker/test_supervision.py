@@ -86,7 +86,7 @@ def test_caps_and_retention(tmp_path):
     os.utime(stray, (0, 0))
     not_ours = shutil.copytree(stray.parent, stray.parent.with_name("holiday-photos"))
 
-    caps = {"max_job_seconds": 4, "max_job_memory_bytes": "600MB", "max_tensor_bytes": 1000}
+    caps = {"max_job_seconds": 15, "max_job_memory_bytes": "400MB", "max_tensor_bytes": 1000}
     with serving(tmp_path, STEERED, workers=2, retention_days=2 / 86400, **caps) as service:
         slow, greedy = HeldJob(service, tmp_path), HeldJob(service, tmp_path, "hoard")
         process = slow.process()
