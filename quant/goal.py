@@ -14,7 +14,7 @@ from quant.scores import CONFIDENCE, Scores
 from quant.sensitivity import measure_sensitivity
 from quant.trial import simulate
 
-_SPARE_ERRORS = 1.3
+_SPARE_ERRORS = 3
 _NOT_WORTH_IT_DB = 0.3
 _SECONDS_TO_RANK, _SECONDS_A_TRIAL = 5, 1
 

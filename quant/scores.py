@@ -10,7 +10,7 @@ from ir.types import Array
 
 MOST_DB = 120.0
 CONFIDENCE = 1.645  # standard errors: one-sided, 95%
-_LEAST_SPREAD_DB = 3.0  # between samples; a handful that happen to agree prove little
+_LEAST_SPREAD = 1.0  # of the noise; a handful that happen to agree prove little
 
 
 def decibels(signal: Array, noise: Array) -> Array:
@@ -65,17 +65,11 @@ class Scores:
     def mean_db(self) -> float:
         return float(self.sqnr_db.mean())
 
-    @property
-    def spread_db(self) -> float:
-        """The mean's jackknife error, scaled to what it would be for one sample."""
-        without = decibels(self.signal.sum(0) - self.signal, self.noise.sum(0) - self.noise).mean(1)
-        return max(
-            float(without.std()) * math.sqrt(self.count * (self.count - 1)), _LEAST_SPREAD_DB
-        )
-
     def assured_db(self, errors: float = CONFIDENCE, count: int = 0) -> float:
-        """The mean, less some standard errors for a set of `count` samples, or for this one."""
-        return self.mean_db - errors * self.spread_db / math.sqrt(count or self.count)
+        """The mean, were the noise some standard errors larger, for `count` samples or these."""
+        noise, signal = (x / x.mean(0).clip(1e-60) for x in (self.noise, self.signal))
+        error = np.maximum((noise - signal).std(0), _LEAST_SPREAD) / math.sqrt(count or self.count)
+        return float((self.sqnr_db - 10 * np.log10(1 + errors * error)).mean())
 
     @property
     def top1(self) -> tuple[float, float]:
