@@ -14,6 +14,7 @@ from ir.native import quiet_native_code
 from ir.types import Array
 from quant import xnnpack
 
+_MOST_OPS_A_KERNEL = 400  # LiteRT prepares a model in more than linear time
 _WORTH_A_KERNEL = 50_000  # multiply-adds; below that, NumPy is done before LiteRT has started
 
 
@@ -121,7 +122,8 @@ class Runner:
 def _group(all_ops: list[Op], starts_stage: Callable[[Op], bool]) -> list[list[Op]]:
     runs: list[list[Op]] = []
     for op in all_ops:
-        if runs and not starts_stage(op) and xnnpack.takes(op) and xnnpack.takes(runs[-1][0]):
+        has_room = runs and len(runs[-1]) < _MOST_OPS_A_KERNEL
+        if has_room and not starts_stage(op) and xnnpack.takes(op) and xnnpack.takes(runs[-1][0]):
             runs[-1].append(op)
         else:
             runs.append([op])
