@@ -11,6 +11,7 @@ from starlette.datastructures import MutableHeaders
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from service.api import about, jobs, problems, submit
+from service.api.streams import Streams
 from service.backend import Backend
 
 _PAGE = Path(__file__).parents[1] / "page"
@@ -38,7 +39,8 @@ def create_app(backend: Backend, draining: threading.Event, closing: threading.E
         responses=problems.DOCUMENTED,
         separate_input_output_schemas=False,
     )
-    app.state.backend, app.state.draining, app.state.closing = backend, draining, closing
+    app.state.backend, app.state.draining = backend, draining
+    app.state.streams = Streams(backend.jobs, closing)
     problems.install(app)
     app.add_middleware(_GuardHeaders)
     for routes in (submit, jobs, about):

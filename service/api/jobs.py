@@ -1,31 +1,23 @@
 """The routes that read, stop and remove jobs."""
 
-import asyncio
 import json
-import time
-from collections.abc import AsyncIterator
 from contextlib import suppress
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Header, Query, Request, Response
-from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import StreamingResponse
-from fastapi.sse import KEEPALIVE_COMMENT, format_sse_event
 
 from service.api.access import Owner, OwnJob, Shared, find_job
 from service.api.problems import Refusal
 from service.backend import Backend
-from service.db.engine import DATABASE_ERRORS
-from service.db.jobs import Jobs, Row
-from service.schemas import ACTIVE, JOB_ID, Job, JobPage
+from service.db.jobs import Row
+from service.schemas import JOB_ID, Job, JobPage
 from service.store import output_key
 
 router = APIRouter(prefix="/jobs", tags=["jobs"])
 
 _CURSOR = rf"^[0-9]{{1,12}}\.[0-9]{{1,20}}-{JOB_ID}$"
 _TEXT, _BYTES, _EVENTS = "text/plain", "application/octet-stream", "text/event-stream"
-_EVENTS_AT_ONCE = 32
-_QUICKEST_POLL_SECONDS, _SLOWEST_POLL_SECONDS, _KEEPALIVE_SECONDS = 0.025, 0.25, 15
 
 
 def _streams(*media_types: str) -> dict[str, Any]:
@@ -67,36 +59,12 @@ def delete(backend: Shared, job: OwnJob) -> None:
 
 @router.get("/{job_id}/events", **_streams(_EVENTS))
 async def events(
-    request: Request,
-    backend: Shared,
-    job: OwnJob,
-    last_event_id: Annotated[int, Header(ge=0, lt=2**31)] = 0,
+    request: Request, job: OwnJob, last_event_id: Annotated[int, Header(ge=0, lt=2**31)] = 0
 ) -> Response:
     """Replays the job's events, follows them live, and closes after the last."""
-
-    async def follow(last_id: int) -> AsyncIterator[bytes]:
-        is_over, last_news = False, time.monotonic()
-        last_sent = last_news
-        while not (is_over or request.app.state.closing.is_set()):
-            rows: list[Row] = []
-            with suppress(*DATABASE_ERRORS):  # the stream outlasts an outage
-                rows, is_over = await run_in_threadpool(_news, backend.jobs, job.id, last_id)
-            now = time.monotonic()
-            if rows:
-                last_id, last_news, last_sent = rows[-1].id, now, now
-                yield b"".join(
-                    format_sse_event(id=str(row.id), event=row.name, data_str=row.data)
-                    for row in rows
-                )
-            elif now - last_sent > _KEEPALIVE_SECONDS:
-                last_sent = now
-                yield KEEPALIVE_COMMENT
-            if not is_over and len(rows) < _EVENTS_AT_ONCE:
-                pause = _QUICKEST_POLL_SECONDS + (now - last_news) / 2
-                await asyncio.sleep(min(pause, _SLOWEST_POLL_SECONDS))
-
     headers = {"X-Accel-Buffering": "no"}  # or nginx holds events back
-    return StreamingResponse(follow(last_event_id), headers=headers, media_type=_EVENTS)
+    stream = request.app.state.streams.follow(job.id, last_event_id)
+    return StreamingResponse(stream, headers=headers, media_type=_EVENTS)
 
 
 @router.get("/{job_id}/passes")
@@ -129,15 +97,6 @@ def artifact(backend: Shared, job: OwnJob, name: str) -> Response:
     response = _download(backend, job, name, media_type)
     response.headers["Content-Disposition"] = f'attachment; filename="{name}"'
     return response
-
-
-def _news(jobs: Jobs, job_id: str, last_id: int) -> tuple[list[Row], bool]:
-    """The next events, and whether they are the last."""
-    job = jobs.get(job_id)
-    if job is None:
-        return [], True
-    rows = jobs.events_after(job_id, last_id, _EVENTS_AT_ONCE) if job.last_event > last_id else []
-    return list(rows), job.status not in ACTIVE and len(rows) < _EVENTS_AT_ONCE
 
 
 def _pass_file(backend: Backend, job: Row, index: int, kind: str) -> Response:

@@ -2,7 +2,7 @@
 
 import json
 import time
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -20,6 +20,18 @@ MOST_CRASHES = 3
 
 Row = sa.Row[*tuple[Any, ...]]
 News = Sequence[tuple[str, dict[str, Any]]]
+
+# Clients ask these many times a second, and building a query costs more than running it.
+_BY_ID = jobs.select().where(jobs.c.id == sa.bindparam("id"))
+_EVENTS_AFTER = (
+    events.select()
+    .where(events.c.job_id == sa.bindparam("id"), events.c.id > sa.bindparam("after"))
+    .order_by(events.c.id)
+    .limit(sa.bindparam("limit"))
+)
+_LAST_EVENTS = sa.select(jobs.c.id, jobs.c.last_event).where(
+    jobs.c.id.in_(sa.bindparam("ids")), jobs.c.status.in_(ACTIVE)
+)
 
 
 class QueueFull(Exception):
@@ -52,7 +64,7 @@ class Jobs:
         )
 
     def get(self, job_id: str) -> Row | None:
-        return self._first(jobs.select().where(jobs.c.id == job_id))
+        return self._first(_BY_ID, id=job_id)
 
     def by_idempotency_key(self, key: str) -> Row | None:
         return self._first(jobs.select().where(jobs.c.idempotency_key == key))
@@ -64,8 +76,11 @@ class Jobs:
         return self._all(query.order_by(jobs.c.created_at.desc(), jobs.c.id.desc()).limit(limit))
 
     def events_after(self, job_id: str, event_id: int, limit: int) -> Sequence[Row]:
-        query = events.select().where(events.c.job_id == job_id, events.c.id > event_id)
-        return self._all(query.order_by(events.c.id).limit(limit))
+        return self._all(_EVENTS_AFTER, id=job_id, after=event_id, limit=limit)
+
+    def last_events(self, job_ids: Collection[str]) -> dict[str, int]:
+        """For those jobs that are still active."""
+        return {row.id: row.last_event for row in self._all(_LAST_EVENTS, ids=list(job_ids))}
 
     def passes(self, job: Row) -> list[str]:
         """The pass records of the last attempt, each as JSON."""
@@ -184,12 +199,12 @@ class Jobs:
             _log(job)
         return job
 
-    def _all(self, query: sa.Executable) -> Sequence[Row]:
+    def _all(self, query: sa.Executable, **parameters: Any) -> Sequence[Row]:
         with self._engine.connect() as connection:
-            return connection.execute(query).all()
+            return connection.execute(query, parameters).all()
 
-    def _first(self, query: sa.Executable) -> Row | None:
-        return next(iter(self._all(query)), None)
+    def _first(self, query: sa.Executable, **parameters: Any) -> Row | None:
+        return next(iter(self._all(query, **parameters)), None)
 
 
 def _this_attempt(job: Row) -> sa.ColumnElement[bool]:
