@@ -1,4 +1,4 @@
-"""Just enough of the FlatBuffers format to write tables, at a fraction of the libraries' cost.
+"""Just enough of the FlatBuffers format for our tables, at a fraction of the libraries' cost.
 
 A file is built from its end, since an object may point only at what follows it. Large arrays are
 kept by reference, and copied once.
@@ -25,8 +25,9 @@ def _words(count: int) -> struct.Struct:
 
 
 class FlatWriter:
-    def __init__(self) -> None:
-        self.size = 0
+    def __init__(self, before: int = 0) -> None:
+        """What it writes may go `before` that many bytes of another file, and point into them."""
+        self.size = before
         self._chunks: list[bytes | memoryview] = []
         self._shared: dict[bytes, Place] = {}
 
@@ -73,6 +74,30 @@ class FlatWriter:
         self._add(bytes(-(self.size + 8) % _ALIGNMENT))
         self._add(_words(1).pack(self.size + 8 - root) + identifier)
         return b"".join(reversed(self._chunks))
+
+
+class FlatReader:
+    """Reads what `FlatWriter` wrote, by the numbers of the fields."""
+
+    def __init__(self, content: bytes) -> None:
+        self._words = memoryview(content).cast("i")
+        self.root = self._follow(len(content))
+
+    def _word(self, place: int) -> int:
+        return self._words[-place // 4]
+
+    def _follow(self, place: int) -> Place:
+        return Place(place - self._word(place))
+
+    def number(self, table: Place, field: int) -> int:
+        return self._word(table - 4 - 4 * field)
+
+    def place(self, table: Place, field: int) -> Place:
+        return self._follow(table - 4 - 4 * field)
+
+    def vector(self, table: Place, field: int) -> list[Place]:
+        start = self.place(table, field)
+        return [self._follow(start - 4 - 4 * index) for index in range(self._word(start))]
 
 
 @cache

@@ -25,8 +25,8 @@ _OP_NAMES = """
     const identity custom cond_if while_loop variable variable_write variable_read const_shape
 """
 _OPS = {f"tosa.{name}": number for number, name in enumerate(_OP_NAMES.split(), start=1)}
-_ENUMS = {"bool": 1, "int8": 3, "int16": 4, "int32": 5, "int64": 6, "float32": 7}
-_ENUMS |= {"NEAREST": 1, "BILINEAR": 2, "PROPAGATE": 1, "SINGLE_ROUND": 1, "DOUBLE_ROUND": 3}
+ENUMS = {"bool": 1, "int8": 3, "int16": 4, "int32": 5, "int64": 6, "float32": 7}
+ENUMS |= {"NEAREST": 1, "BILINEAR": 2, "PROPAGATE": 1, "SINGLE_ROUND": 1, "DOUBLE_ROUND": 3}
 
 _CONVOLUTION = ("pad", "stride", "dilation", "local_bound", "acc_type")
 _FIELDS = {
@@ -107,7 +107,7 @@ class _Block:
 
     def _tensor(self, name: Place, shape: Shape, dtype: str, *data: Place) -> Place:
         self._tensors.append(
-            self._file.table(name, self._file.integers(shape), _ENUMS[dtype], *data)
+            self._file.table(name, self._file.integers(shape), ENUMS[dtype], *data)
         )
         return name
 
@@ -143,7 +143,7 @@ class _Block:
                 return self._file.data(np.array(value, op.result.type.dtype).tobytes())
         if isinstance(value, tuple):
             return self._file.integers(value)
-        return _ENUMS[value] if isinstance(value, str) else int(value)
+        return ENUMS[value] if isinstance(value, str) else int(value)
 
     def _operator(self, kind: str, inputs: list[Place], outputs: list[Place], *rest: Place) -> None:
         """`rest` is its attributes and its location."""

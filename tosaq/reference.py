@@ -1,7 +1,7 @@
 """Runs a model.tosa on Arm's reference model, with real values in and out."""
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,6 +9,7 @@ import numpy as np
 from ir.errors import TosaqError
 from ir.native import quiet_native_code
 from ir.types import Array, TensorType, quantized
+from lowering.pieces import Pieces
 from quant.scores import top_class
 
 
@@ -29,7 +30,7 @@ class Artifact:
     """A flatbuffer, with the interface that its report declares."""
 
     def __init__(self, flatbuffer: bytes, report: Mapping[str, Any]) -> None:
-        self._flatbuffer, self._states = flatbuffer, report["states"]
+        self._pieces, self._states = Pieces(flatbuffer), report["states"]
         self._inputs, self._outputs = _port_types(report["inputs"]), _port_types(report["outputs"])
 
     def run(
@@ -50,17 +51,21 @@ class Artifact:
         return rows
 
     def _call(self, stored: Mapping[str, Array]) -> dict[str, Array]:
-        os.environ["TOSA_MODEL_NO_BACKTRACE"] = "1"  # or it attaches a debugger on an error
-        from tosa_tools import tosa_reference_model as reference
-
-        feed = [np.array(stored[k].reshape(t.shape), order="C") for k, t in self._inputs.items()]
-        with quiet_native_code():
-            outputs, status = reference.run(self._flatbuffer, feed)
-        if status != reference.GraphStatus.TOSA_VALID:
-            raise TosaqError(
-                "verification_failed",
-                f"Arm's reference model gave {status.name} for model.tosa. An index may be out of "
-                "range or repeated, or an integer divisor zero: check the samples, or send some.",
-            )
-        pairs = zip(self._outputs.items(), outputs, strict=True)
+        feed = [stored[name].reshape(type.shape) for name, type in self._inputs.items()]
+        pairs = zip(self._outputs.items(), self._pieces.run(_run, feed), strict=True)
         return {name: np.asarray(x).astype(t.dtype).reshape(t.shape) for (name, t), x in pairs}
+
+
+def _run(flatbuffer: bytes, inputs: Sequence[Array]) -> Sequence[Array]:
+    os.environ["TOSA_MODEL_NO_BACKTRACE"] = "1"  # or it attaches a debugger on an error
+    from tosa_tools import tosa_reference_model as reference
+
+    with quiet_native_code():
+        outputs, status = reference.run(flatbuffer, [np.array(x, order="C") for x in inputs])
+    if status != reference.GraphStatus.TOSA_VALID:
+        raise TosaqError(
+            "verification_failed",
+            f"Arm's reference model gave {status.name} for model.tosa. An index may be out of "
+            "range or repeated, or an integer divisor zero: check the samples, or send some.",
+        )
+    return list(outputs)

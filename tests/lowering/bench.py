@@ -14,6 +14,7 @@ from lowering.cleanup import clean_up
 from lowering.flatbuffer import write_flatbuffer
 from lowering.legalize import legalize
 from lowering.mlir import write_mlir
+from lowering.pieces import Pieces
 from tests.lowering import consumers
 
 CODES = ("int8", "int16")
@@ -123,7 +124,10 @@ class Bench:
         integer_only = all(value.type.dtype != "float32" for value in self.graph.values())
         for text in (self.mlir, consumers.read_back(self.flatbuffer)):
             consumers.validate(text, integer_only)
-        return consumers.run_reference(self.flatbuffer, self.feeds)
+        whole = consumers.run_reference(self.flatbuffer, self.feeds)
+        in_pieces = Pieces(self.flatbuffer, ops_a_piece=5).run(consumers.run_reference, self.feeds)
+        np.testing.assert_equal(in_pieces, whole)
+        return whole
 
     def check(self, **options):
         """Gives what the reference model computed."""
