@@ -97,8 +97,11 @@ class TensorType:
     def decode(self, stored: Array) -> Array:
         if self.quant is None:
             return stored
-        steps = stored.astype(np.float32) - np.float32(self.zero_point)
-        return np.asarray(steps * self._scales(stored.ndim).astype(np.float32))
+        real = np.array(stored, np.float32)
+        if self.zero_point:
+            real -= self.zero_point
+        real *= self._scales(stored.ndim).astype(np.float32)
+        return real
 
     def snap(self, real: Array) -> Array:
         """`decode(encode(real))` for a per-tensor type, in fewer passes over the data."""

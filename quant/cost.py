@@ -7,6 +7,7 @@ from ir import ops
 from ir.graph import Graph
 
 _SECONDS_A_CALL, _SECONDS_A_MULTIPLY, _SECONDS_AN_ELEMENT = 2e-5, 4e-11, 2e-9
+_SECONDS_A_WEIGHT = 3e-10  # to fetch it, which outlasts a layer's one use of it
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,8 @@ class Cost:
                 times = visits.get(op.result.name, 1)
                 calls += times * _SECONDS_A_CALL
                 arithmetic += times * ops.multiply_adds(op) * _SECONDS_A_MULTIPLY
+                if isinstance(op, ops.Weighted):
+                    arithmetic += times * op.weights.type.size * _SECONDS_A_WEIGHT
                 arithmetic += times * op.result.type.size * _SECONDS_AN_ELEMENT
         return cls(calls, arithmetic)
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from ir.garbage import free_dead_graphs
 from ir.graph import Graph
 from ir.types import Array
 from quant.methods.biases import correct_biases
@@ -49,6 +50,7 @@ def widen_to_goal(
     ranking = _rank(graph)
 
     def attempt(count: int) -> tuple[Graph, Scores]:
+        free_dead_graphs(graph)
         wide, candidate = set(ranking[:count]), graph.clone()
         types = [replace(t, dtype="int16") if i in wide else t for i, t in enumerate(plan.tensors)]
         revise(candidate, types, "")

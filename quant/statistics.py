@@ -78,14 +78,14 @@ class FloatModel:
             places = np.fmin(np.fmax(places, 0), HISTOGRAM_BINS - 1)
             return places.astype(np.intp), picked.size - np.count_nonzero(picked)
 
-        counts = {name: np.zeros(HISTOGRAM_BINS, np.int64) for name in spans}
+        counts = {name: np.zeros(HISTOGRAM_BINS, np.int32) for name in spans}
         zeros: Counter[str] = Counter()
         for name, (places, zero_count) in self.observe(spans, summarize, self.samples):
             counts[name] += np.bincount(places, minlength=HISTOGRAM_BINS)
             zeros[name] += zero_count
         for name in spans:
             counts[name][summarize(name, np.zeros((), np.float32))[0]] -= zeros[name]
-        return {k: Histogram(*spans[k], counts[k].clip(0), zeros[k]) for k in spans}
+        return {k: Histogram(*spans[k], counts[k].clip(0, out=counts[k]), zeros[k]) for k in spans}
 
     @cached_property
     def layers(self) -> dict[str, ops.Weighted]:

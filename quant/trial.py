@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from ir import ops
 from ir.evaluator import snap_to_type
+from ir.garbage import free_dead_graphs
 from ir.graph import Graph, Value
 from ir.types import Array
 from quant.bench import Bench
@@ -79,6 +80,7 @@ def simulate(
 
 def _score(graph: Graph, bench: Bench, corrected: bool) -> float:
     """Of the graph as it would be after the passes that are still to come."""
+    free_dead_graphs(graph)
     finished = graph.clone()
     round_weights(finished, bench)
     if corrected:
@@ -99,6 +101,7 @@ def keep_what_helps(
     best, best_counts, best_score = graph, Counter[str](), None
     for variant in variants:
         candidate = graph.clone()
+        free_dead_graphs(graph)
         if not +(counts := variant(candidate)):
             continue
         if best_score is None:

@@ -1,6 +1,5 @@
 """Every setting of the service. Each is also the environment variable TOSAQ_<NAME>."""
 
-import os
 from dataclasses import fields
 from pathlib import Path
 from typing import Annotated
@@ -10,11 +9,10 @@ from pydantic import ByteSize, Field, PositiveFloat, PositiveInt, field_validato
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from tosaq import Limits
+from tosaq.threads import available_cores
 
 Bytes = Annotated[ByteSize, Field(gt=0)]
 Words = Annotated[list[str], NoDecode]
-
-_CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else psutil.cpu_count()
 
 
 class Settings(BaseSettings):
@@ -32,9 +30,9 @@ class Settings(BaseSettings):
     """The port to listen on; 0 takes a free one."""
     data_dir: Path = Path("tosaq-data")
     """Holds temporary files, and by default the database and the store."""
-    workers: int = Field(default=min(_CORES, 4), ge=0)
+    workers: int = Field(default=min(available_cores(), 4), ge=0)
     """Jobs that this process runs at once; 0 serves the API only."""
-    cores: PositiveInt = _CORES
+    cores: PositiveInt = available_cores()
     """Cores that the running jobs share."""
     database_url: str | None = Field(default=None, pattern="^(postgresql|sqlite)://", repr=False)
     """postgresql://USER:PASSWORD@HOST/DATABASE, in place of SQLite in the data directory."""

@@ -76,9 +76,8 @@ def inspect_model(model: str | os.PathLike[str], options: Options) -> Inspection
 def _run_passes(job: Job, found: Inspection) -> None:
     if not job.is_saved_model:
         _note_tflite(Plan(file.parse(job.model, job.limits), job.request), job.options, found)
-    name = pipeline.FROM_TENSORFLOW if job.is_saved_model else pipeline.FROM_TFLITE
     manager = PassManager(job.graph, job, job.options.passes, job.warn)
-    for each in pipeline.registry().pipelines[name]:
+    for each in pipeline.passes_for(job):
         manager.run(each)
         if job.is_saved_model and job.graph.metadata:
             _note_saved_model(job.graph, job.options, found)

@@ -106,6 +106,10 @@ def registry() -> Registry[Job]:
     return passes
 
 
+def passes_for(job: Job) -> list[Pass[Job]]:
+    return registry().pipelines[FROM_TENSORFLOW if job.is_saved_model else FROM_TFLITE]
+
+
 def register_pass(
     name: str,
     run: Callable[[Graph], Mapping[str, int] | None],

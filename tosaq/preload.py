@@ -3,11 +3,11 @@
 import gc
 from importlib import import_module
 
-from tosaq import pipeline, report, run
+from tosaq import pipeline, report, threads
 
-for name in ("ir.importers.savedmodel.reader", "scipy.special", "tosa_tools.tosa_reference_model"):
+for name in ("tosaq.run", "ir.importers.savedmodel.reader", "scipy.special"):
     import_module(name)
 pipeline.registry()
 report.tool_versions()
-run.blas()
+threads.native_pools()
 gc.freeze()  # or each child's collections would copy every page of these modules

@@ -5,12 +5,11 @@ import json
 import os
 import tempfile
 from collections.abc import Callable, Mapping
-from functools import cache, partial
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from threadpoolctl import ThreadpoolController
-
+from ir.garbage import collecting_seldom, free_dead_graphs
 from ir.graph import Graph
 from ir.limits import Limits
 from ir.passes import PassManager
@@ -27,6 +26,7 @@ from tosaq.job import Job
 from tosaq.options import Options, parse_options
 from tosaq.reference import Artifact
 from tosaq.result import Result
+from tosaq.threads import available_cores, limit_threads
 from tosaq.uploads.models import locate_model
 from tosaq.uploads.samples import Data, SampleSource
 from tosaq.verification import verify
@@ -50,9 +50,13 @@ def quantize(
     """
     chosen, bounds = parse_options(options), limits or Limits()
     pipeline.registry().check_states(chosen.passes)
-    count = threads if isinstance(threads, int) else _cores()
+    count = threads if isinstance(threads, int) else available_cores()
     # BLAS gives other bits on other thread counts, so it gets one, and samples run side by side.
-    with tempfile.TemporaryDirectory(dir=scratch) as folder, blas().limit(limits=1):
+    with (
+        tempfile.TemporaryDirectory(dir=scratch) as folder,
+        limit_threads("blas", 1),
+        collecting_seldom(),
+    ):
         source = partial(
             SampleSource, preprocess=chosen.preprocess, scratch=Path(folder), limits=bounds
         )
@@ -68,20 +72,10 @@ def quantize(
         return _Run(job).finish()
 
 
-@cache
-def blas() -> Any:
-    return ThreadpoolController().select(user_api="blas")
-
-
-def _cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
 class _Run:
     def __init__(self, job: Job) -> None:
         self.job = job
-        name = pipeline.FROM_TENSORFLOW if job.is_saved_model else pipeline.FROM_TFLITE
-        self.pending = pipeline.registry().pipelines[name]
+        self.pending = pipeline.passes_for(job)
         compare = partial(compare_graphs, job) if job.options.check_passes else None
         self.manager = PassManager(job.graph, job, job.options.passes, job.warn, compare)
         self.records: list[dict[str, Any]] = []
@@ -110,6 +104,7 @@ class _Run:
         ports, layers, share = report.interface(graph), describe_layers(graph), int16_share(graph)
         cost = Plan.of(graph).float_model.cost if job.is_calibrated else Cost.of(graph, {})
         graph.notes.clear()  # they hold the float weights, whose memory verification needs
+        free_dead_graphs(graph)
 
         tosa = self.run_until(pipeline.IN_TOSA)
         self.publish("model.tosa", flatbuffer := write_flatbuffer(tosa))

@@ -15,6 +15,7 @@ from quant.samples import Sample, initial_states, with_states
 from quant.scores import Comparison, Scores
 from tosaq.job import Job
 from tosaq.reference import Artifact
+from tosaq.threads import limit_threads
 
 _AUTO_SECONDS, _GOAL_SECONDS, _MOST_AUTO_SAMPLES = 0.5, 30, 1000
 _SLOWER_CALLS, _SLOWER_ARITHMETIC = 25, 25  # the reference model, against our own simulation
@@ -50,7 +51,8 @@ def verify(job: Job, artifact: Artifact, cost: Cost) -> tuple[dict[str, Any], Sc
             job.warn(
                 "non_finite_output", f"{detail} Codes cannot hold those; check the data.", name
             )
-        (found,) = artifact.run([dict(zip(inputs, sample, strict=True))])
+        with limit_threads("openmp", job.threads()):
+            (found,) = artifact.run([dict(zip(inputs, sample, strict=True))])
         return Comparison.of(expected, [found[name] for name in outputs])
 
     labels = None if splits.labels is None else splits.labels[list(samples.rows)]
@@ -81,7 +83,7 @@ Truth = Callable[[Sample], Sequence[Array]]
 def _litert(job: Job, sample: Sample) -> Truth | None:
     """None for a file that we can convert and LiteRT cannot run."""
     try:
-        model = LiteRtModel(job.model, job.request, job.imported)
+        model = LiteRtModel(job.imported)
         model.run(sample)
     except TosaqError as error:
         job.warn("litert_unavailable", f"{error} The result is compared with the imported graph.")

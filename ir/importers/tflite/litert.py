@@ -3,7 +3,6 @@
 import copy
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any
 
 import flatbuffers
@@ -13,8 +12,7 @@ from ai_edge_litert.interpreter import Interpreter
 
 from ir.errors import TosaqError
 from ir.graph import Graph
-from ir.importers.request import ImportRequest
-from ir.importers.tflite import file, kernels
+from ir.importers.tflite import kernels
 from ir.importers.tflite.file import Subgraph, Tensor
 from ir.importers.tflite.plan import Plan
 from ir.native import quiet_native_code
@@ -24,9 +22,9 @@ from ir.types import Array, Shape, TensorType, quantized
 class LiteRtModel:
     """Reference kernels for a quantized file, and XNNPACK on one thread for a float one."""
 
-    def __init__(self, path: Path, request: ImportRequest, graph: Graph) -> None:
-        """`graph` is what `read` made of the file, under the same request."""
-        plan = Plan(file.parse(path, request.limits), request)
+    def __init__(self, graph: Graph) -> None:
+        """`graph` is what `read` made of the file."""
+        plan: Plan = graph.notes["tflite_plan"]
         given = dict(zip(graph.input_names, graph.body.args, strict=True))
         self._shapes = [given[name].shape for name in plan.inputs]
         self._input_types = [_port_type(tensor) for tensor in plan.inputs.values()]

@@ -38,6 +38,7 @@ def read(path: Path, graph: Graph, request: ImportRequest) -> Counter[str]:
     _raise_refusals(conversion)
     reader.add_outputs()
     drop_dead_code(graph)
+    graph.notes["tflite_plan"] = plan  # all that LiteRT will be shown of the file
     return conversion.counts
 
 

@@ -2,7 +2,6 @@ import numpy as np
 import pytest
 
 from ir.errors import TosaqError
-from ir.importers.request import ImportRequest
 from ir.importers.tflite.litert import LiteRtModel
 from tests.ir.importers.tflite.helpers import assert_close, read
 from tests.tflite_cases import CASES
@@ -26,7 +25,7 @@ from tests.tflite_files import LiteFile, run_on_litert
 def test_each_call_is_a_fresh_run_of_the_file(tmp_path, name, storage, kernels):
     made = CASES[name].make(tmp_path, name, storage)
     graph = read(made.path)
-    model = LiteRtModel(made.path, ImportRequest(), graph)
+    model = LiteRtModel(graph)
     found = [
         dict(zip(graph.output_names, model.run([*x.values()]), strict=False)) for x in made.samples
     ]
@@ -40,7 +39,7 @@ def test_a_file_that_litert_cannot_run_fails_quietly(tmp_path, capfd):
     file.model.operatorCodes[0].version = 99
     graph = read(file.save(path))
     with pytest.raises(TosaqError) as caught:
-        LiteRtModel(path, ImportRequest(), graph).run([np.zeros(4)])
+        LiteRtModel(graph).run([np.zeros(4)])
     assert caught.value.code == "reference_failed"
     assert "SIN" in caught.value.detail
     assert capfd.readouterr() == ("", "")
@@ -61,4 +60,4 @@ def test_what_would_crash_a_kernel_never_reaches_it(tmp_path, kind, given, resul
     path = file.save(tmp_path / "model.tflite", file.op(kind, x, x, name="y", **result))
     graph = read(path)
     with pytest.raises(TosaqError, match=f"{kind} at 'y'"):
-        LiteRtModel(path, ImportRequest(), graph).run([np.zeros(64)])
+        LiteRtModel(graph).run([np.zeros(64)])

@@ -10,7 +10,6 @@ import pytest
 from ai_edge_litert import schema_py_generated as schema
 
 from ir import ops
-from ir.importers.request import ImportRequest
 from ir.importers.tflite import convert_uint8_to_int8
 from ir.importers.tflite.litert import LiteRtModel
 from tests.ir.importers.tflite.helpers import WEIGHTS, assert_close, dense, evaluate, read, refusal
@@ -53,7 +52,7 @@ def test_a_signature_gives_the_graph_and_the_names(path):
     graph, a = read(two_signatures(path), **request), np.ones((2, 4), "float32")
     assert (graph.input_names, graph.output_names) == (["a", "b"], ["gap", "again"])
     assert_close(evaluate(graph, [{"a": a, "b": X}]), [{"gap": a - X, "again": a - X}])
-    found = LiteRtModel(path, ImportRequest(**request), graph).run([a, X])
+    found = LiteRtModel(graph).run([a, X])
     np.testing.assert_array_equal(found, [a - X, a - X])
 
 
@@ -98,7 +97,7 @@ def test_the_suggested_cut_works_on_both_sides(path):
     graph, expected = read(path, **request), [X.clip(0), X @ WEIGHTS.T, 1 / (1 + np.exp(-X))]
     named = [dict(zip(request["outputs"], expected, strict=True))]
     assert_close(evaluate(graph, [{"image": X}]), named)
-    found = LiteRtModel(path, ImportRequest(**request), graph).run([X])
+    found = LiteRtModel(graph).run([X])
     assert_close([dict(zip(graph.output_names, found, strict=True))], named)
 
 

@@ -1,0 +1,29 @@
+"""A graph is full of cycles, so only Python's collector frees it, and that counts objects alone."""
+
+import gc
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from ir.graph import Graph
+from ir.ops import Const
+
+_OBJECTS_BETWEEN_COLLECTIONS = 100_000
+_WORTH_A_COLLECTION = 16 << 20  # bytes of weights
+
+
+@contextmanager
+def collecting_seldom() -> Iterator[None]:
+    """At its usual pace, the collector takes a sixth of a long graph's time."""
+    usual = gc.get_threshold()
+    gc.set_threshold(usual[0] and max(usual[0], _OBJECTS_BETWEEN_COLLECTIONS))
+    try:
+        yield
+    finally:
+        gc.set_threshold(*usual)
+
+
+def free_dead_graphs(like: Graph) -> None:
+    """Call it after dropping copies of that graph, which may have had weights of their own."""
+    weights = sum(op.result.type.real.nbytes for op in like.walk() if isinstance(op, Const))
+    if weights > _WORTH_A_COLLECTION:
+        gc.collect()
