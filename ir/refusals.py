@@ -1,11 +1,20 @@
 """Collects everything that cannot be converted, so that the user hears of it all at once."""
 
-from collections.abc import Iterator
+import json
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from ir.errors import InvalidOp, TosaqError, Unsupported
 
 _LAYERS_NAMED = 8
+
+
+def way_around(last_sound: Sequence[str]) -> str:
+    """Advice, given the last tensors before the refused ops. The page makes a button of it."""
+    if not last_sound:
+        return "Export the model without those ops."
+    option = json.dumps({"outputs": last_sound}, ensure_ascii=False)
+    return f"Convert what comes before with the option {option}, or export it without those ops."
 
 
 class Refusals:

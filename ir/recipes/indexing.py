@@ -9,6 +9,7 @@ import numpy as np
 from ir import ops
 from ir.builder import Builder, normal_axis
 from ir.errors import InvalidOp
+from ir.evaluator import ConstantValues
 from ir.graph import Value
 from ir.ops.base import require
 
@@ -152,6 +153,12 @@ def gather_nd(b: Builder, x: Value, indices: Value) -> Value:
     return b.emit(ops.Gather(0), *_as_rows(b, x, indices))
 
 
+def may_repeat(indices: Value) -> bool:
+    """Whether two of the index tuples along the last axis could be equal."""
+    count, known = math.prod(indices.shape[:-1]), ConstantValues().of(indices)
+    return count > 1 and (known is None or len(np.unique(known.reshape(count, -1), axis=0)) < count)
+
+
 def scatter_nd(
     b: Builder, x: Value, indices: Value, updates: Value, mode: Literal["replace", "add"]
 ) -> Value:
@@ -175,26 +182,10 @@ def one_hot(b: Builder, indices: Value, depth: int, on: Value, off: Value, axis:
     return b.select(b.apply(ops.Equal(), column, classes), on, off)
 
 
-def mirror_pad(b: Builder, x: Value, padding: ops.Padding, repeats_edge: bool) -> Value:
-    require(len(padding) == x.rank, "its padding does not suit its input")
-    skip = 0 if repeats_edge else 1
-    for axis, (before, after) in enumerate(padding):
-        last = x.shape[axis] - 1 - skip
-        require(0 <= min(before, after) <= max(before, after) <= last + 1, "it pads too far")
-        head = take_range(b, x, axis, range(skip + before - 1, skip - 1, -1))
-        x = b.concat([head, x, take_range(b, x, axis, range(last, last - after, -1))], axis)
-    return x
-
-
-def depth_to_space(b: Builder, x: Value, block: int) -> Value:
-    require(x.rank == 4 and block > 0, "it takes images of rank 4 and a positive block")
-    batch, height, width, _ = x.shape
-    x = b.transpose(b.reshape(x, (batch * height, width, block, -1)), (0, 2, 1, 3))
-    return b.reshape(x, (batch, height * block, width * block, -1))
-
-
-def space_to_depth(b: Builder, x: Value, block: int) -> Value:
-    require(x.rank == 4 and block > 0, "it takes images of rank 4 and a positive block")
-    batch, height, width, channels = x.shape
-    x = b.transpose(b.reshape(x, (-1, block, width // block, block * channels)), (0, 2, 1, 3))
-    return b.reshape(x, (batch, height // block, width // block, block * block * channels))
+def reverse_sequences(b: Builder, x: Value, lengths: Value, batch: int, time: int) -> Value:
+    batch, time = normal_axis(batch, x.rank), normal_axis(time, x.rank)
+    require(batch != time and lengths.shape == (x.shape[batch],), "its lengths do not fit")
+    order = [batch, time, *(axis for axis in range(x.rank) if axis not in (batch, time))]
+    steps, lengths = np.arange(x.shape[time]), b.reshape(lengths, (-1, 1))
+    places = b.select(b.greater(lengths, steps), b.sub(lengths, steps + 1), steps)
+    return b.transpose(gather(b, b.transpose(x, order), places, 1, 1), np.argsort(order))

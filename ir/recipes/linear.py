@@ -11,6 +11,7 @@ from ir.builder import Builder, ints, normal_axis
 from ir.errors import Unsupported
 from ir.graph import Value
 from ir.ops.base import broadcast, require
+from ir.recipes import layout
 
 
 def zero_bias(b: Builder, weights: Value) -> Value:
@@ -102,17 +103,6 @@ def cumulative_sum(b: Builder, x: Value, axis: int, exclusive: bool, reverse: bo
     return x
 
 
-def _spread(b: Builder, x: Value, steps: Sequence[int]) -> Value:
-    """Puts step - 1 zeros between neighbours along the axes after the first."""
-    for axis, step in enumerate(steps, start=1):
-        if step > 1:
-            before, size, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
-            x = b.reshape(x, (math.prod(before), size, 1, -1))
-            x = b.pad(x, [(0, 0), (0, 0), (0, step - 1), (0, 0)])
-            x = b.narrow(b.reshape(x, (*before, -1, *after)), axis, 0, (size - 1) * step + 1)
-    return x
-
-
 def transposed_conv(
     b: Builder,
     x: Value,
@@ -126,17 +116,16 @@ def transposed_conv(
     """Over two or three axes, to the spatial `sizes`, undoing a convolution with `padding`."""
     ranks = {x.rank - 2, weights.rank - 2, *map(len, (sizes, stride, dilation, padding))}
     require(len(ranks) == 1, "its window has another rank than its input")
-    weights = _spread(b, weights, dilation)
+    weights = layout.dilate(b, weights, (1, *dilation, 1))
     kernel = weights.shape[1:-1]
     axes = zip(x.shape[1:-1], kernel, stride, sizes, padding, strict=True)
     crop = tuple((pad[0], int((n - 1) * s + k - pad[0] - size)) for n, k, s, size, pad in axes)
     if x.rank == 4:
         return b.emit(ops.TransposeConv(ints(stride), crop), x, weights, bias)
-    for axis in range(1, x.rank - 1):
-        weights = b.emit(ops.Reverse(axis), weights)
+    weights = layout.reverse(b, weights, range(1, x.rank - 1))
     edges = tuple((k - 1 - c[0], k - 1 - c[1]) for k, c in zip(kernel, crop, strict=True))
     ones = (1,) * len(kernel)
-    return b.emit(ops.Conv(ones, ones, edges), _spread(b, x, stride), weights, bias)
+    return b.emit(ops.Conv(ones, ones, edges), layout.dilate(b, x, (1, *stride, 1)), weights, bias)
 
 
 def pool(

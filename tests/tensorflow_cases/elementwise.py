@@ -135,7 +135,8 @@ def other_reductions(rng, x, i, p):
 @case(x=among(np.arange(8.0), 3, 4, 9))
 def extremes(rng, x):
     ties_go_first = [op(x, axis) for op in (tf.argmax, tf.argmin) for axis in (0, -1)]
-    return ties_go_first, tuple(tf.math.top_k(x, 3)), tf.argmax(x > 5, 1, tf.int32)
+    tops = [tuple(tf.math.top_k(*each)) for each in ((x, 1), (x, 3), (tf.reshape(x, [3, -1]), 2))]
+    return ties_go_first, tops, tf.argmax(x > 5, 1, tf.int32)
 
 
 @case(x=reals(2, 5, 3, low=-2, high=2))

@@ -149,8 +149,8 @@ def segments(kind):
     return Case(draw)
 
 
-def top_k(s):
-    x = s.among((*s.shape(0, 2), 7), LEVELS)
+def top_k(s, size=7):
+    x = s.among((*s.shape(0, 2), size), LEVELS)
     results = [s.result(**s.like(x)), s.result(dtype="int32")]
     return s.file.op("TOPK_V2", x, s.number(1, 4), results=results)
 
@@ -253,6 +253,7 @@ CASES = {
     "strided_window": Case(strided_window),
     "tile": Case(lambda s: s.move("TILE", s.x(z := s.shape()), [s.number(1, 3) for _ in z]), ANY),
     "top_k": Case(top_k, BYTES),
+    "top_k_of_many": Case(lambda s: top_k(s, 40), BYTES),
     "transpose": Case(
         lambda s: s.move("TRANSPOSE", s.x(z := s.shape(2, 5)), s.rng.permutation(len(z)).tolist()),
         ANY,

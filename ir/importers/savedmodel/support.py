@@ -5,7 +5,7 @@ from ir.graph import GenericOp, Graph, Op, Value
 from ir.importers.savedmodel import source
 from ir.importers.savedmodel.converters import CONVERTERS
 from ir.importers.savedmodel.source import STORED_AS, kind
-from ir.refusals import Refusals
+from ir.refusals import Refusals, way_around
 
 SUPPORTED = frozenset(CONVERTERS).union(
     source.CALLERS,
@@ -59,11 +59,11 @@ def refuse_unsupported(graph: Graph) -> None:
         if reason and not (kind(op) == "Const" and refused.issuperset(op.result.uses)):
             refusals.add(op.layer, kind(op), reason)
     if refusals:
-        refusals.raise_any(way_out(graph, refused))
+        refusals.raise_any(way_around(_last_sound_tensors(graph, refused)))
 
 
-def way_out(graph: Graph, refused: set[Op]) -> str:
-    """Suggests cutting the graph at the last tensors that the inputs reach without trouble."""
+def _last_sound_tensors(graph: Graph, refused: set[Op]) -> list[str]:
+    """The last that the inputs reach without trouble."""
     ports = zip(graph.body.args, graph.metadata["inputs"].values(), strict=False)
     sound = {arg for arg, port in ports if port.dtype in STORED_AS}
     spoiled = set(graph.body.args) - sound
@@ -82,6 +82,4 @@ def way_out(graph: Graph, refused: set[Op]) -> str:
         if v.op
     ]
     renumbered = any(v.op and v.op.regions for v in last)  # a loop has lost its idle results
-    if renumbered or not 0 < len(names) <= _MOST_SUGGESTED:
-        return "Export the model without these layers."
-    return f"Export the model without these layers, or cut it before them with outputs={names}."
+    return [] if renumbered or len(names) > _MOST_SUGGESTED else names

@@ -4,13 +4,10 @@ import numpy as np
 
 from ir import ops
 from ir.builder import normal_axis
-from ir.errors import Unsupported
 from ir.graph import Value
 from ir.importers.tflite.node import Converter, Node
 from ir.ops.base import require
-from ir.recipes import indexing
-
-_MOST_RANKED = 4096
+from ir.recipes import indexing, ranking
 
 
 def _indices(n: Node, index: int, *bounds: int) -> Value:
@@ -43,13 +40,9 @@ def _scatter_nd(n: Node) -> Value:
     n.check_size(*shape)
     indices = _indices(n, 0, *shape[:depth])
     require(updates.shape == (*indices.shape[:-1], *shape[depth:]), "its updates do not fit")
-    zeros, known = n.b.broadcast_to(n.b.scalar(0, updates), shape), n.known(0)
-    rows = indices.type.size // depth
-    if rows == 1 or (
-        known is not None and len(np.unique(known.reshape(-1, depth), axis=0)) == rows
-    ):
-        return indexing.scatter_nd(n.b, zeros, indices, updates, "replace")
-    return indexing.scatter_nd(n.b, zeros, indices, updates, "add")
+    zeros = n.b.broadcast_to(n.b.scalar(0, updates), shape)
+    adds = indexing.may_repeat(indices)
+    return indexing.scatter_nd(n.b, zeros, indices, updates, "add" if adds else "replace")
 
 
 def _sparse_to_dense(n: Node) -> Value:
@@ -68,14 +61,9 @@ def _one_hot(n: Node) -> Value:
 
 
 def _reverse_sequence(n: Node) -> Value:
-    x, options, b = n.input(0), n.options("ReverseSequence"), n.b
-    batch, steps = normal_axis(options.batchDim, x.rank), normal_axis(options.seqDim, x.rank)
-    require(batch != steps and n.input(1).shape == (x.shape[batch],), "its lengths do not fit")
-    order = [batch, steps, *(axis for axis in range(x.rank) if axis not in (batch, steps))]
-    lengths = b.reshape(_indices(n, 1, x.shape[steps] + 1), (-1, 1))
-    places = np.arange(x.shape[steps])
-    sources = b.select(b.greater(lengths, places), b.sub(lengths, places + 1), places)
-    return b.transpose(indexing.gather(b, b.transpose(x, order), sources, 1, 1), np.argsort(order))
+    x, options = n.input(0), n.options("ReverseSequence")
+    lengths = _indices(n, 1, x.shape[normal_axis(options.seqDim, x.rank)] + 1)
+    return indexing.reverse_sequences(n.b, x, lengths, options.batchDim, options.seqDim)
 
 
 def _segments(n: Node, kind: type[ops.Reduction], count: int, sign: int | None = None) -> Value:
@@ -96,27 +84,6 @@ def _unsorted_segments(kind: type[ops.Reduction], sign: int | None = None) -> Co
     return lambda n: _segments(n, kind, n.integer(2), sign)
 
 
-def _top_k(n: Node) -> list[Value]:
-    """Each element's place in the order is the number of those that beat it."""
-    x, count, b = n.input(0), n.integer(1), n.b
-    require(x.rank and 0 < count <= x.shape[-1], f"it cannot take the top {count}")
-    rows, size = b.reshape(x, (-1, x.shape[-1])), x.shape[-1]
-    if count == 1:
-        best = b.reduce(ops.ArgMax, rows, [1])
-    elif size > _MOST_RANKED:
-        raise Unsupported(f"TOSA cannot sort, and {size} values are too many to compare in pairs")
-    else:
-        own, other = b.reshape(rows, (-1, size, 1)), b.reshape(rows, (-1, 1, size))
-        places = np.arange(size)
-        earlier = b.greater(b.const(places[:, None]), places)
-        beaten = b.select(earlier, b.emit(ops.GreaterEqual(), other, own), b.greater(other, own))
-        ranks = b.reshape(b.reduce(ops.ReduceSum, b.cast(beaten, "int32"), [2]), (-1, 1, size))
-        found = b.select(b.apply(ops.Equal(), ranks, places[:count, None]), b.const(places), 0)
-        best = b.reduce(ops.ReduceMax, found, [2], keep_axes=False)
-    results = indexing.gather(b, rows, best, 1, 1), best
-    return [b.reshape(result, (*x.shape[:-1], count)) for result in results]
-
-
 CONVERTERS: dict[str, Converter] = {
     "EMBEDDING_LOOKUP": _embedding_lookup,
     "GATHER": _gather,
@@ -126,7 +93,7 @@ CONVERTERS: dict[str, Converter] = {
     "SCATTER_ND": _scatter_nd,
     "SEGMENT_SUM": lambda n: _segments(n, ops.ReduceSum, int(n.array(1).max()) + 1),
     "SPARSE_TO_DENSE": _sparse_to_dense,
-    "TOPK_V2": _top_k,
+    "TOPK_V2": lambda n: ranking.top_k(n.b, n.input(0), n.integer(1)),
     "UNSORTED_SEGMENT_MAX": _unsorted_segments(ops.ReduceMax, -1),
     "UNSORTED_SEGMENT_MIN": _unsorted_segments(ops.ReduceMin, 1),
     "UNSORTED_SEGMENT_PROD": _unsorted_segments(ops.ReduceProduct),

@@ -1,7 +1,6 @@
 """Chooses the ports that the user asked for, and finds the ops that those reach."""
 
 import difflib
-import json
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
 
@@ -81,8 +80,8 @@ class Plan:
     def writes_variables(self, op: Operator) -> bool:
         return op.name == "ASSIGN_VARIABLE" or not self._writers.isdisjoint(self.callees(op))
 
-    def way_around(self, refused: Collection[Operator]) -> str:
-        """Advice, with the last tensors before the refused ops of the main graph."""
+    def last_sound_tensors(self, refused: Collection[Operator]) -> list[str]:
+        """Where the main graph could be cut before the refused ops."""
         lost: set[Tensor] = set()
         computed: set[Tensor] = set()
         fed, edge = set(self.inputs.values()), []
@@ -95,11 +94,7 @@ class Plan:
                 computed.update(t for t in op.outputs if not type_problem(t))
         names = [name for name, tensor in self.outputs.items() if tensor in computed]
         names += dict.fromkeys(t.layer for t in edge if t not in self.outputs.values())
-        advice = "export the model without those ops."
-        if not names:
-            return advice.capitalize()
-        option = json.dumps({"outputs": names}, ensure_ascii=False)
-        return f"Convert what comes before with the option {option}, or {advice}"
+        return names
 
     def _visit(
         self, graph: Subgraph, wanted: list[Tensor], is_cut: bool, callers: tuple[Subgraph, ...]

@@ -20,6 +20,7 @@ from ir.importers.tflite.node import Conversion, Entry, Scope
 from ir.importers.tflite.plan import Plan, Variable
 from ir.importers.tflite.tensors import Constant, holds_codes, type_problem
 from ir.ops.base import require
+from ir.refusals import way_around
 from ir.rewrite import drop_dead_code
 from ir.types import Array, TensorType
 
@@ -44,7 +45,8 @@ def read(path: Path, graph: Graph, request: ImportRequest) -> Counter[str]:
 
 def _raise_refusals(conversion: Conversion) -> None:
     if conversion.refusals:
-        conversion.refusals.raise_any(conversion.plan.way_around(conversion.refused))
+        names = conversion.plan.last_sound_tensors(conversion.refused)
+        conversion.refusals.raise_any(way_around(names))
 
 
 def _refuse_unknown(conversion: Conversion) -> None:

@@ -7,13 +7,13 @@ import numpy as np
 from ai_edge_litert.schema_py_generated import MirrorPadMode
 
 from ir import ops
-from ir.builder import Builder, ints, normal_axis
+from ir.builder import ints, normal_axis
 from ir.graph import Value
 from ir.importers.tflite.file import numbers
 from ir.importers.tflite.node import Converter, Node
 from ir.importers.tflite.tensors import Constant
 from ir.ops.base import broadcast, require
-from ir.recipes import indexing
+from ir.recipes import indexing, layout
 
 
 def _reshape(n: Node) -> Value:
@@ -23,13 +23,6 @@ def _reshape(n: Node) -> Value:
     elif listed is not None:
         shape = () if listed.tolist() == [0] else ints(listed)  # early files' word for a scalar
     return n.b.reshape(n.input(0), shape)
-
-
-def _squeeze(n: Node) -> Value:
-    x, listed = n.input(0), n.options("Squeeze").squeezeDims
-    axes = {normal_axis(axis, x.rank) for axis in numbers(listed)}
-    axes = axes or {axis for axis, size in enumerate(x.shape) if size == 1}
-    return n.b.reshape(x, [size for axis, size in enumerate(x.shape) if axis not in axes])
 
 
 def _pack(n: Node) -> Value:
@@ -57,52 +50,20 @@ def _split_v(n: Node) -> list[Value]:
     return indexing.split(n.b, n.input(0), n.integer(2), sizes)
 
 
-def _reverse(n: Node) -> Value:
-    x = n.input(0)
-    for axis in sorted({normal_axis(axis, x.rank) for axis in n.integers(1)}):
-        x = n.b.emit(ops.Reverse(axis), x)
-    return x
-
-
 def _pairs(n: Node, index: int) -> ops.Padding:
     flat = n.integers(index)
     require(n.array(index).shape[1:] == (2,), "its margins are not pairs")
     return tuple(zip(flat[::2], flat[1::2], strict=True))
 
 
-def padded(n: Node, x: Value, padding: ops.Padding, fill: int | None) -> Value:
-    """With the operand `fill`, or zeros."""
-    require(len(padding) == x.rank, "its padding does not suit its input")
-    if fill is None:
-        return n.b.pad(x, padding)
-    require(n.input(fill).type.real == x.type.real.with_shape(n.input(fill).shape), "a bad fill")
-    if (known := n.known(fill)) is not None:
-        return n.b.pad(x, padding, known.item())
-    inside = n.b.pad(n.b.broadcast_to(n.b.const(True), x.shape), padding)
-    return n.b.select(inside, n.b.pad(x, padding), n.b.reshape(n.input(fill), ()))
-
-
 def _pad(n: Node) -> Value:
-    return padded(n, n.input(0), _pairs(n, 1), 2 if n.has(2) else None)
+    return layout.pad(n.b, n.input(0), _pairs(n, 1), n.input(2) if n.has(2) else None)
 
 
 def _mirror_pad(n: Node) -> Value:
     mode = n.options("MirrorPad").mode
     require(mode in (MirrorPadMode.REFLECT, MirrorPadMode.SYMMETRIC), "its mode is unknown")
-    return indexing.mirror_pad(n.b, n.input(0), _pairs(n, 1), mode == MirrorPadMode.SYMMETRIC)
-
-
-def dilated(n: Node, steps: Sequence[int], fill: int) -> Value:
-    """Operand 0, with step - 1 fills between neighbours."""
-    x, b = n.input(0), n.b
-    require(len(steps) == x.rank and min(steps, default=1) > 0, "its steps do not suit its input")
-    for axis, step in enumerate(steps):
-        before, size, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
-        if step > 1:
-            x = b.reshape(x, (math.prod(before), size, 1, -1))
-            x = padded(n, x, ((0, 0), (0, 0), (0, step - 1), (0, 0)), fill)
-            x = b.narrow(b.reshape(x, (*before, -1, *after)), axis, 0, (size - 1) * step + 1)
-    return x
+    return layout.mirror_pad(n.b, n.input(0), _pairs(n, 1), mode == MirrorPadMode.SYMMETRIC)
 
 
 def _batch_blocks(kind: type[ops.SpaceToBatch] | type[ops.BatchToSpace]) -> Converter:
@@ -120,17 +81,9 @@ def _zero(n: Node) -> Value:
     return n.value(Constant.of_type(n.op.layer, np.zeros((), np.float32), n.result_type))
 
 
-def _with_diagonal(b: Builder, x: Value, diagonal: Value) -> Value:
-    require(x.rank > 1 and diagonal.shape == (*x.shape[:-2], min(x.shape[-2:])), "a bad diagonal")
-    rows, columns = x.shape[-2:]
-    places = b.apply(ops.Equal(), b.const(np.arange(rows)[:, None]), np.arange(columns))
-    spread = b.reshape(diagonal, (*x.shape[:-2], *((rows, 1) if rows < columns else (1, columns))))
-    return b.select(places, spread, x)
-
-
 def _matrix_diag(n: Node) -> Value:
     (x,) = n.inputs(1)
-    return _with_diagonal(n.b, n.b.broadcast_to(_zero(n), (*x.shape, *x.shape[-1:])), x)
+    return layout.set_diagonal(n.b, _spread(n, _zero(n), (*x.shape, *x.shape[-1:])), x)
 
 
 def _measured(n: Node, sizes: int | Sequence[int]) -> Constant:
@@ -146,14 +99,14 @@ CONVERTERS: dict[str, Converter] = {
     "BATCH_TO_SPACE_ND": _batch_blocks(ops.BatchToSpace),
     "BROADCAST_ARGS": lambda n: _measured(n, broadcast(n.integers(0), n.integers(1))),
     "BROADCAST_TO": lambda n: _spread(n, n.input(0), n.integers(1)),
-    "DEPTH_TO_SPACE": lambda n: indexing.depth_to_space(
+    "DEPTH_TO_SPACE": lambda n: layout.depth_to_space(
         n.b, n.input(0), n.options("DepthToSpace").blockSize
     ),
-    "DILATE": lambda n: dilated(n, n.integers(1), 2),
+    "DILATE": lambda n: layout.dilate(n.b, n.input(0), n.integers(1), n.input(2)),
     "EXPAND_DIMS": lambda n: indexing.stack(n.b, [n.input(0)], n.integer(1)),
     "FILL": lambda n: _spread(n, n.b.reshape(n.input(1), ()), n.integers(0)),
     "MATRIX_DIAG": _matrix_diag,
-    "MATRIX_SET_DIAG": lambda n: _with_diagonal(n.b, *n.inputs(2)),
+    "MATRIX_SET_DIAG": lambda n: layout.set_diagonal(n.b, n.input(0), n.input(1)),
     "MIRROR_PAD": _mirror_pad,
     "PACK": _pack,
     "PAD": _pad,
@@ -161,15 +114,15 @@ CONVERTERS: dict[str, Converter] = {
     "RANGE": _range,
     "RANK": lambda n: _measured(n, n.input(0).rank),
     "RESHAPE": _reshape,
-    "REVERSE_V2": _reverse,
+    "REVERSE_V2": lambda n: layout.reverse(n.b, n.input(0), n.integers(1)),
     "SHAPE": lambda n: _measured(n, n.input(0).shape),
     "SPACE_TO_BATCH_ND": _batch_blocks(ops.SpaceToBatch),
-    "SPACE_TO_DEPTH": lambda n: indexing.space_to_depth(
+    "SPACE_TO_DEPTH": lambda n: layout.space_to_depth(
         n.b, n.input(0), n.options("SpaceToDepth").blockSize
     ),
     "SPLIT": _split,
     "SPLIT_V": _split_v,
-    "SQUEEZE": _squeeze,
+    "SQUEEZE": lambda n: layout.squeeze(n.b, n.input(0), numbers(n.options("Squeeze").squeezeDims)),
     "TILE": lambda n: n.b.emit(ops.Tile(n.integers(1)), n.input(0)),
     "TRANSPOSE": lambda n: n.b.emit(
         ops.Transpose(tuple(normal_axis(a, n.input(0).rank) for a in n.integers(1))), n.input(0)

@@ -13,9 +13,8 @@ from ir.graph import Value
 from ir.importers.tflite.control import callees
 from ir.importers.tflite.file import numbers
 from ir.importers.tflite.node import Converter, Node
-from ir.importers.tflite.shapes import dilated, padded
 from ir.ops.base import require
-from ir.recipes import indexing
+from ir.recipes import indexing, layout
 from ir.types import Array
 
 _MOST_TAPS = 1024
@@ -23,9 +22,10 @@ _MOST_TAPS = 1024
 
 def _spaced(n: Node, steps: Sequence[int], lows: Sequence[int], highs: Sequence[int]) -> Value:
     """Operand 0, with operand 1 between its elements and around them. Negative edges crop."""
-    x, edges = dilated(n, steps, 1), list(zip(lows, highs, strict=True))
+    fill, edges = n.input(1), list(zip(lows, highs, strict=True))
+    x = layout.dilate(n.b, n.input(0), steps, fill)
     sizes = [size + low + high for size, (low, high) in zip(x.shape, edges, strict=True)]
-    x = padded(n, x, tuple((max(low, 0), max(high, 0)) for low, high in edges), 1)
+    x = layout.pad(n.b, x, tuple((max(low, 0), max(high, 0)) for low, high in edges), fill)
     return n.b.slice(x, [max(-low, 0) for low in lows], sizes)
 
 
@@ -95,8 +95,8 @@ def _gather(n: Node) -> Value:
     table = b.reshape(b.transpose(x, order), (math.prod(whole), -1))
     picked = b.emit(ops.Gather(0), table, _rows(b, starts, whole, window))
     picked = b.reshape(picked, (*starts.shape[:-1], *(sizes[a] for a in order if a not in dropped)))
-    layout = _layout(starts.rank - 1, order, dropped, numbers(o.offsetDims))
-    return b.transpose(picked, np.argsort(layout))
+    places = _layout(starts.rank - 1, order, dropped, numbers(o.offsetDims))
+    return b.transpose(picked, np.argsort(places))
 
 
 def _scatter(n: Node) -> Value:
@@ -109,8 +109,8 @@ def _scatter(n: Node) -> Value:
     adds, replaces = steps == [("ADD", {*body.inputs})], body.outputs == body.inputs[1:]
     mapped, dropped = numbers(o.scatterDimsToOperandDims), numbers(o.insertedWindowDims)
     order, starts = [*mapped, *sorted({*range(x.rank)} - {*mapped})], _starts(n, o.indexVectorDim)
-    layout = _layout(starts.rank - 1, order, dropped, numbers(o.updateWindowDims))
-    updates, x, count = b.transpose(updates, layout), b.transpose(x, order), len(mapped)
+    places = _layout(starts.rank - 1, order, dropped, numbers(o.updateWindowDims))
+    updates, x, count = b.transpose(updates, places), b.transpose(x, order), len(mapped)
     spans = iter(updates.shape[starts.rank - 1 :])
     sizes = [1 if axis in dropped else next(spans) for axis in order]
     if not (adds or replaces) or tuple(sizes[count:]) != x.shape[count:]:

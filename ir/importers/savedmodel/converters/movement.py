@@ -1,6 +1,5 @@
 """Reshaping, slicing, joining, padding, gathering and scattering."""
 
-import math
 from collections.abc import Callable
 
 import numpy as np
@@ -10,13 +9,7 @@ from ir.builder import Builder, normal_axis
 from ir.graph import Value
 from ir.importers.savedmodel.converters.site import Site, Table
 from ir.ops.base import require
-from ir.recipes import indexing
-
-
-def _squeeze(b: Site, x: Value) -> Value:
-    axes = {normal_axis(axis, x.rank) for axis in b.attrs["squeeze_dims"]}
-    kept = [n for axis, n in enumerate(x.shape) if (axis not in axes if axes else n != 1)]
-    return b.reshape(x, kept)
+from ir.recipes import indexing, layout
 
 
 def _expand_dims(b: Site, x: Value, axis: Value) -> Value:
@@ -62,31 +55,12 @@ def _strided_update(b: Site, x: Value, *operands: Value) -> Value:
 
 
 def _pad(b: Site, x: Value, padding: Value, *fill: Value) -> Value:
-    pairs = b.pairs(padding, "padding")
-    number = b.constants.of(fill[0]) if fill else np.zeros((), int)
-    if number is not None:
-        return b.pad(x, pairs, number.item())
-    inside = b.pad(b.full(x.shape, True, "bool"), pairs)
-    return b.select(inside, b.pad(x, pairs), fill[0])
+    return layout.pad(b, x, b.pairs(padding, "padding"), *fill)
 
 
 def _mirror_pad(b: Site, x: Value, padding: Value) -> Value:
     require(b.attrs["mode"] in ("REFLECT", "SYMMETRIC"), f"its mode is {b.attrs['mode']!r}")
-    return indexing.mirror_pad(b, x, b.pairs(padding, "padding"), b.attrs["mode"] == "SYMMETRIC")
-
-
-def _reverse(b: Site, x: Value, axes: Value) -> Value:
-    for axis in b.integers(axes, "axis"):
-        x = b.emit(ops.Reverse(normal_axis(axis, x.rank)), x)
-    return x
-
-
-def _reverse_sequence(b: Site, x: Value, lengths: Value) -> Value:
-    batch, time = (normal_axis(b.attrs[name], x.rank) for name in ("batch_dim", "seq_dim"))
-    order = [batch, time, *(axis for axis in range(x.rank) if axis not in (batch, time))]
-    steps, lengths = np.arange(x.shape[time]), b.reshape(lengths, (x.shape[batch], 1))
-    places = b.select(b.greater(lengths, steps), b.sub(lengths, steps + 1), steps)
-    return b.transpose(indexing.gather(b, b.transpose(x, order), places, 1, 1), np.argsort(order))
+    return layout.mirror_pad(b, x, b.pairs(padding, "padding"), b.attrs["mode"] == "SYMMETRIC")
 
 
 def _roll(b: Site, x: Value, shifts: Value, axes: Value) -> Value:
@@ -104,8 +78,7 @@ def _one_hot(b: Site, indices: Value, depth: Value, on: Value, off: Value) -> Va
 
 def scatter_add(b: Site, x: Value, indices: Value, updates: Value) -> Value:
     """Indices that may repeat cost a comparison of each with every row."""
-    count, known = math.prod(indices.shape[:-1]), b.constants.of(indices)
-    if count > 1 and (known is None or len(np.unique(known.reshape(count, -1), axis=0)) < count):
+    if indexing.may_repeat(indices):
         return indexing.scatter_nd(b, x, indices, updates, "add")
     old = indexing.gather_nd(b, x, indices)
     return indexing.scatter_nd(b, x, indices, b.add(old, b.reshape(updates, old.shape)), "replace")
@@ -148,10 +121,7 @@ def _diagonal_matrix(b: Site, diagonal: Value, *settings: Value) -> Value:
 
 
 def _set_diagonal(b: Site, x: Value, diagonal: Value, which: Value) -> Value:
-    offset, (rows, columns) = b.integer(which, "diagonal"), x.shape[-2:]
-    edges = (max(offset, 0), columns - diagonal.shape[-1] - max(offset, 0))
-    row = b.pad(indexing.stack(b, [diagonal], -2), [*[(0, 0)] * diagonal.rank, edges])
-    return b.select(b.const(np.eye(rows, columns, offset, bool)), row, x)
+    return layout.set_diagonal(b, x, diagonal, b.integer(which, "diagonal"))
 
 
 MOVEMENT: Table = {
@@ -160,7 +130,7 @@ MOVEMENT: Table = {
     "BroadcastTo": lambda b, x, shape: b.broadcast_to(x, b.integers(shape, "shape")),
     "Concat": lambda b, axis, *parts: b.concat(parts, b.integer(axis, "axis")),
     "ConcatV2": lambda b, *operands: b.concat(operands[:-1], b.integer(operands[-1], "axis")),
-    "DepthToSpace": _blocks(indexing.depth_to_space),
+    "DepthToSpace": _blocks(layout.depth_to_space),
     "ExpandDims": _expand_dims,
     "Gather": lambda b, x, indices: indexing.gather(b, x, indices, 0),
     "GatherNd": indexing.gather_nd,
@@ -177,19 +147,21 @@ MOVEMENT: Table = {
     "Pad": _pad,
     "PadV2": _pad,
     "Reshape": lambda b, x, shape: b.reshape(x, b.integers(shape, "shape")),
-    "ReverseSequence": _reverse_sequence,
-    "ReverseV2": _reverse,
+    "ReverseSequence": lambda b, x, lengths: indexing.reverse_sequences(
+        b, x, lengths, b.attrs["batch_dim"], b.attrs["seq_dim"]
+    ),
+    "ReverseV2": lambda b, x, axes: layout.reverse(b, x, b.integers(axes, "axis")),
     "Roll": _roll,
     "ScatterNd": _scatter_nd,
     "Slice": _slice,
     "SpaceToBatch": _batch_blocks(ops.SpaceToBatch),
     "SpaceToBatchND": _batch_blocks(ops.SpaceToBatch),
-    "SpaceToDepth": _blocks(indexing.space_to_depth),
+    "SpaceToDepth": _blocks(layout.space_to_depth),
     "Split": _split,
     "SplitV": lambda b, x, sizes, axis: indexing.split(
         b, x, b.integer(axis, "axis"), b.integers(sizes, "size")
     ),
-    "Squeeze": _squeeze,
+    "Squeeze": lambda b, x: layout.squeeze(b, x, b.attrs["squeeze_dims"]),
     "StridedSlice": _strided_slice,
     "TensorScatterAdd": scatter_add,
     "TensorScatterSub": lambda b, x, at, rows: scatter_add(b, x, at, b.emit(ops.Negate(), rows)),

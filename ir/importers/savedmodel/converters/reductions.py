@@ -6,13 +6,10 @@ import numpy as np
 
 from ir import ops
 from ir.builder import normal_axis
-from ir.errors import Unsupported
 from ir.graph import Value
 from ir.importers.savedmodel.converters.site import Site, Table
-from ir.ops.base import require
-from ir.recipes import arithmetic, indexing, linear
+from ir.recipes import arithmetic, indexing, linear, ranking
 
-_MOST_TOP_VALUES = 128
 _OVER_NOTHING = {ops.ReduceSum: 0, ops.ReduceProduct: 1, ops.ReduceAny: 0, ops.ReduceAll: 1}
 
 
@@ -43,24 +40,6 @@ def _extreme(kind: type[ops.ArgReduction]) -> Callable[..., Value]:
     return convert
 
 
-def _top(b: Site, x: Value, k: Value) -> list[Value]:
-    """TOSA cannot sort: each place is the first maximum of what is left."""
-    count = b.integer(k, "k")
-    require(0 < count <= x.shape[-1], f"it takes {count} of {x.shape[-1]} values")
-    if count > _MOST_TOP_VALUES:
-        raise Unsupported(f"it sorts {count} values, and the most is {_MOST_TOP_VALUES}")
-    positions, lowest = b.const(np.arange(x.shape[-1])), b.reduce(ops.ReduceMin, x, [-1])
-    left, places = b.full(x.shape, True, "bool"), []
-    for _ in range(count):
-        rest = b.select(left, x, lowest)  # it shares its maximum's type, so that ties stay ties
-        best = b.reduce(ops.ReduceMax, rest, [-1])
-        ties = b.emit(ops.And(), left, b.emit(ops.GreaterEqual(), rest, best))
-        places.append(b.reduce(ops.ReduceMin, b.select(ties, positions, x.shape[-1] - 1), [-1]))
-        left = b.emit(ops.And(), left, arithmetic.not_equal(b, positions, places[-1]))
-    indices = b.concat(places, -1)
-    return [indexing.gather(b, x, indices, -1, x.rank - 1), indices]
-
-
 def _segment_sum(b: Site, x: Value, segments: Value, count: Value) -> Value:
     zeros = b.full((b.integer(count, "count"), *x.shape[segments.rank :]), 0, x.type.real.dtype)
     return indexing.scatter_nd(b, zeros, b.reshape(segments, (-1, 1)), x, "add")
@@ -88,6 +67,6 @@ REDUCTIONS: Table = {
     "Min": _reduce(ops.ReduceMin),
     "Prod": _reduce(ops.ReduceProduct),
     "Sum": _reduce(ops.ReduceSum),
-    "TopKV2": _top,
+    "TopKV2": lambda b, x, k: ranking.top_k(b, x, b.integer(k, "k")),
     "UnsortedSegmentSum": _segment_sum,
 }

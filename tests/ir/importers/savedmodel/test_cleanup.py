@@ -70,7 +70,7 @@ def test_all_that_is_unsupported_is_listed_before_shapes_are_asked_for(tmp_path)
     inputs = {"x": reals(None), "text": reals(None, None, dtype="string")}
     path = save_graph(tmp_path / "n", forward, inputs)
     detail = refusal(path).detail
-    for part in ("Unique at 'first'", "Lgamma at 'second'", "'text'", "string", "['sound']"):
+    for part in ("Unique at 'first'", "Lgamma at 'second'", "'text'", "string", '["sound"]'):
         assert part in detail
     assert refusal(path, outputs=["sound:1"]).code == "invalid_options"
     graph = imported(path, outputs=["sound"], input_shapes={"text": [1, 1]})
