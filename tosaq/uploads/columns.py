@@ -103,6 +103,8 @@ def from_npz(archive: zipfile.ZipFile, path: Path, scratch: Path) -> dict[Key, C
         name = member.filename.removesuffix(".npy")
         with archive.open(member) as content:
             if member.compress_type == zipfile.ZIP_STORED:
+                while content.read(_CHUNK):  # zipfile checks the CRC at the end
+                    pass
                 start = _data_offset(path, member)
                 columns[name] = from_npy(path, name, scratch, start, member.file_size)
                 continue

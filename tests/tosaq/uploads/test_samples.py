@@ -198,3 +198,12 @@ def test_damage_ends_in_samples_or_a_refusal(source, form):
         except TosaqError as error:
             codes.add(error.code)
     assert {"invalid_calibration"} <= codes <= {"invalid_calibration", "limit_exceeded"}
+
+
+@pytest.mark.parametrize("form", ["npz", "compressed"])
+def test_an_npz_is_held_to_its_checksum(source, form):
+    values = np.random.default_rng(0).random((2000, *IMAGE.shape), np.float32)
+    damaged = bytearray(saved(np.savez if form == "npz" else np.savez_compressed, x=values))
+    damaged[len(damaged) // 2] ^= 1
+    with pytest.raises(TosaqError, match="damaged"):
+        source(bytes(damaged)).bind([IMAGE])
