@@ -31,7 +31,8 @@ function curl(names, options) {
   if (storedKey()) words.push('-H "Authorization: Bearer $TOSAQ_API_KEY"');
   for (const [part, name] of Object.entries(names)) {
     const file = /[,;"\\]/.test(name) ? `"${name.replace(/["\\]/g, "\\$&")}"` : name;
-    words.push(`-F ${quote(`${part}=@${file}`)}`);
+    const packed = `${part}=@<(tar -c ${quote(notAFlag(name))})`;
+    words.push(`-F ${name.endsWith("/") ? packed : quote(`${part}=@${file}`)}`);
   }
   if (Object.keys(options).length)
     words.push(`--form-string ${quote(`options=${JSON.stringify(options)}`)}`);

@@ -83,14 +83,14 @@ async function filesUnder(entry) {
 
 const encode = (text) => new TextEncoder().encode(text);
 
-/** A GNU tar that only refers to the files, so nothing is read before the upload. */
+/** A GNU tar, named as a folder. It only refers to the files, so none is read before the upload. */
 function tar(entries) {
   const parts = entries.flatMap(([path, file]) => [
     ...member("L", new Blob([path, "\0"])), // the name of the next member, of any length
     ...member("0", file),
   ]);
   const [folder, inside] = entries[0][0].split("/");
-  return new File([...parts, new Uint8Array(1024)], inside ? folder : "files");
+  return new File([...parts, new Uint8Array(1024)], `${inside ? folder : "files"}/`);
 }
 
 function member(type, content) {

@@ -40,6 +40,19 @@ def report_of(service, job):
     return json.loads(service.download(job)["report.json"])
 
 
+def reports_of_commands(page, service, folder):
+    """Of the jobs that the page's two commands make in a shell."""
+
+    def answer(tool, flag):
+        page.get_by_label(tool, exact=True).check()
+        command = ["bash", "-c", f"{page.locator('.command pre').inner_text()} {flag}"]
+        path = {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
+        return json.loads(subprocess.check_output(command, cwd=folder, env=os.environ | path))
+
+    by_curl = service.wait(answer("curl", "--silent")["id"])
+    return answer("tosaq", "--json")["report"], report_of(service, by_curl)
+
+
 @pytest.fixture(scope="module")
 def finished(steered):
     return steered.wait(steered.submit(dense_model(HOSTILE), SAMPLES))
@@ -93,10 +106,7 @@ def test_the_form_and_its_commands_give_the_same_options(page, steered, tmp_path
     page.keyboard.type("x")
     page.keyboard.press("Tab")
     page.keyboard.type("1, 8")
-    commands = []
-    for tool in ("tosaq", "curl"):
-        page.get_by_label(tool, exact=True).check()
-        commands.append(page.locator(".command pre").inner_text())
+    reports = reports_of_commands(page, steered, tmp_path)
     button(page, "Quantize").click()
 
     options = Options(
@@ -107,13 +117,31 @@ def test_the_form_and_its_commands_give_the_same_options(page, steered, tmp_path
         input_shapes={"x": [1, 8]},
     ).model_dump()
     assert shown_job(page, steered)["options"] == options
-    path = {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
-    tosaq, curl = (
-        subprocess.check_output(command, shell=True, cwd=tmp_path, env=os.environ | path)
-        for command in (f"{commands[0]} --json", commands[1])
-    )
-    assert json.loads(tosaq)["report"]["options"] == options
-    assert report_of(steered, steered.wait(json.loads(curl)["id"]))["options"] == options
+    assert [report["options"] for report in reports] == [options] * 2
+
+
+def test_a_dropped_folder_goes_up_whole_and_so_it_does_from_a_shell(page, steered, tmp_path):
+    deep = tmp_path / "my export" / "1"
+    deep.mkdir(parents=True)
+    for index in range(150):  # a browser lists a hundred entries at a time
+        (deep / f"{index}.txt").touch()
+    (deep / "model.tflite").write_bytes(MODEL)
+    (tmp_path / "rows.npy").write_bytes(SAMPLES)
+    page.goto(steered.url)
+    zone = page.get_by_role("group", name="Model")
+    box, browser = zone.bounding_box(), page.context.new_cdp_session(page)
+    dragged = {"items": [], "files": [str(deep.parent)], "dragOperationsMask": 1}
+    for step in ("dragEnter", "dragOver", "drop"):
+        place = {"x": box["x"] + 9, "y": box["y"] + 9}
+        browser.send("Input.dispatchDragEvent", {"type": step, "data": dragged, **place})
+    expect(zone).to_contain_text("151 files")
+    choose(page, "Calibration", "rows.npy", SAMPLES)
+    button(page, "Quantize").click()
+
+    outputs = report_of(steered, shown_job(page, steered))["outputs"]
+    expect(page.get_by_role("heading", level=1)).to_have_text("my export/")
+    reports = reports_of_commands(page, steered, tmp_path)
+    assert [report["outputs"] for report in reports] == [outputs] * 2
 
 
 def test_a_folder_of_images_asks_for_its_preprocessing(page, steered, tmp_path):
