@@ -9,7 +9,7 @@ from ir.graph import Graph, Op, Value
 from ir.refusals import Refusals
 from ir.types import TensorType, quantized
 from lowering import limits
-from lowering.legalize import conversion_for, convert_graph, refuse
+from lowering.legalize import convert_graph, refuse
 from lowering.limits import Target
 
 
@@ -21,7 +21,7 @@ def takes_int16(op: Op, target: Target) -> bool:
 
 
 def check_target(graph: Graph, target: Target, scheme: str) -> None:
-    """Refuses, by layer and limit, what the target cannot run.
+    """Refuses, by layer and limit, what the target cannot run of a lifted graph.
 
     It lowers a copy with stand-in scales, so it cannot drift from what `legalize` does.
     """
@@ -57,11 +57,6 @@ def _assume_codes(graph: Graph, dtype: str) -> None:
             op.result.replace_with(stand_in)
             op.erase()
     for op in list(graph.walk()):
-        if op.results and op.result.type.is_real and _is_expanded_later(op):
-            b = Builder(graph, op, op.layer)
-            op.result.replace_with(_expansion(b, op))
-            op.erase()
-    for op in list(graph.walk()):
         if isinstance(op, ops.Weighted) and not op.weights.type.quant:
             b = Builder(graph, op, op.layer)
             weights = op.weights
@@ -75,17 +70,6 @@ def _assume_codes(graph: Graph, dtype: str) -> None:
             value.type = _codes(value, dtype)
             if isinstance(value.op, ops.Const):
                 value.op.data = np.broadcast_to(np.ones((), dtype), value.shape)
-
-
-def _is_expanded_later(op: Op) -> bool:
-    is_compound = isinstance(op, ops.Expandable | ops.Pow)
-    return is_compound and conversion_for(type(op), True) is None
-
-
-def _expansion(b: Builder, op: Op) -> Value:
-    if isinstance(op, ops.Expandable):
-        return op.expand(b, *op.operands)
-    return b.emit(ops.Exp(), b.mul(b.emit(ops.Log(), op.operands[0]), op.operands[1]))
 
 
 def _codes(value: Value, dtype: str) -> TensorType:

@@ -164,7 +164,6 @@ def test_what_we_accept_vela_compiles(target, kind):
     for build in ON_ANY_NPU:
         build(real, "float32")
         build(bench, kind)
-    unary(ops.LogSoftmax())(real, "float32")
     check_target(real.graph, target, "int8" if kind == "int8" else "int16x8")
     bench.check()
     found = vela.estimate(bench.flatbuffer, target)

@@ -10,7 +10,7 @@ import tosaq
 from ir import ops
 from ir.rewrite import apply_rules, rewrites
 from tests.tflite_files import LiteFile
-from tests.tosaq.models import convert, images, judged, warned
+from tests.tosaq.models import IMAGE, convert, images, judged, warned
 from tosaq import pipeline
 from tosaq.catalog import describe_passes
 
@@ -104,3 +104,12 @@ def test_a_tflite_job_never_imports_tensorflow(cnn):
     check = "assert 'tensorflow' not in sys.modules"
     done = subprocess.run([sys.executable, "-c", f"{job}; {check}"], capture_output=True, text=True)
     assert (done.returncode, done.stdout, done.stderr) == (0, "", "")
+
+
+def test_a_target_judges_a_formula_by_its_parts(tmp_path):
+    file = LiteFile()
+    y = file.op("LOG_SOFTMAX", file.input("image", IMAGE), name="y", shape=IMAGE)
+    path = file.save(tmp_path / "m", y)
+    result = convert(path, target="ethos-u55")
+    assert result.report["vela"]["cycles"] > 0
+    assert judged(path, result) > 35
