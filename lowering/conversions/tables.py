@@ -7,7 +7,8 @@ from ir.graph import Value
 from ir.types import Array, TensorType, quantized
 from lowering.builder import Conversion, Operands, TosaBuilder
 from lowering.conversions import arithmetic
-from lowering.fixed_point import INT32, centered, double_rounded, requantize, rescale
+from lowering.fixed_point import INT32, centered, requantize, rescale
+from lowering.litert_tables import litert_codes
 
 INT16 = TensorType((), "int16")
 SEGMENTS, SEGMENT_CODES = 512, 128
@@ -117,13 +118,5 @@ def _zoom(results: Array) -> int:
 
 
 def _byte_entries(b: TosaBuilder, op: ops.Pointwise, source: TensorType, out: TensorType) -> Array:
-    codes = np.arange(-128, 128)
-    if not (b.double_round and isinstance(op, ops.LeakyRelu | ops.Abs)):
-        return out.encode(_results(op, codes, source))
-    # LiteRT computes these two in fixed point.
-    steps, factor = codes - source.zero_point, source.scale / out.scale
-    slope = op.alpha if isinstance(op, ops.LeakyRelu) else -1
-    results = np.where(
-        steps < 0, double_rounded(steps, factor * slope), double_rounded(steps, factor)
-    )
-    return np.asarray((results + out.zero_point).clip(-128, 127), np.int8)
+    exact = litert_codes(op, source, out) if b.double_round else None
+    return out.encode(_results(op, np.arange(-128, 128), source)) if exact is None else exact

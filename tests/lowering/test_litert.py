@@ -108,3 +108,21 @@ def test_one_rounding_everywhere(tmp_path, rounding, differs):
     layers = Layers("int8")
     steps = layers.differences(tmp_path / "model.tflite", every_op(layers)[:3:2], rounding=rounding)
     assert steps == {"CONV_2D": 0, "FULLY_CONNECTED": 0} | {differs: 1}
+
+
+@pytest.mark.parametrize("dtype", ["int8", "uint8"])
+def test_hard_swish(tmp_path, dtype):
+    layers, outputs = Layers(dtype), []
+    for index, scale in enumerate(np.geomspace(0.002, 0.5, 24)):
+        x, stored = layers.op("QUANTIZE", layers.x, scale=scale), layers.grid(scale / 3)
+        outputs.append(layers.file.op("HARD_SWISH", x, name=f"y{index}", shape=SHAPE, **stored))
+    assert set(layers.differences(tmp_path / "model.tflite", outputs).values()) == {0}
+
+
+def test_verification_is_blind_to_how_a_float_port_rounds_its_ties(tmp_path):
+    file = LiteFile()
+    stored = {"dtype": "int8", "scale": 0.5, "zero_point": 0, "shape": (1, 8)}
+    y = file.op("RELU", file.op("QUANTIZE", file.input("x", (1, 8)), **stored), name="y", **stored)
+    ties = np.arange(16).reshape(2, 8) + 0.25
+    report = tosaq.quantize(file.save(tmp_path / "model.tflite", y), ties).report
+    assert report["verification"]["sqnr_db"] == {"y": 120}

@@ -10,8 +10,9 @@ import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 from ai_edge_litert.interpreter import Interpreter
 
+from ir import ops
 from ir.errors import TosaqError
-from ir.graph import Graph
+from ir.graph import Graph, Value
 from ir.importers.tflite import kernels
 from ir.importers.tflite.file import Subgraph, Tensor
 from ir.importers.tflite.plan import Plan
@@ -27,6 +28,7 @@ class LiteRtModel:
         plan: Plan = graph.notes["tflite_plan"]
         given = dict(zip(graph.input_names, graph.body.args, strict=True))
         self._shapes = [given[name].shape for name in plan.inputs]
+        self._first_types = [_first_type(given[name]) for name in plan.inputs]
         self._input_types = [_port_type(tensor) for tensor in plan.inputs.values()]
         self._output_types = [_port_type(tensor) for tensor in plan.outputs.values()]
         self._output_shapes = [value.shape for value in graph.body.outputs]
@@ -43,6 +45,8 @@ class LiteRtModel:
 
     def run(self, inputs: Sequence[Array]) -> list[Array]:
         """Real values in and out, without the ports of states. Each call starts afresh."""
+        pairs = zip(self._first_types, inputs, strict=True)
+        inputs = [type.decode(type.encode(real)) for type, real in pairs]
         while True:
             try:
                 with _quiet_or_failed():
@@ -75,6 +79,12 @@ class LiteRtModel:
 
 def _failure(cause: str) -> TosaqError:
     return TosaqError("reference_failed", f"LiteRT cannot run the model: {cause}.")
+
+
+def _first_type(port: Value) -> TensorType:
+    """A QUANTIZE at the port is the caller's to do, so both models must get the same codes."""
+    types = {op.result.type if isinstance(op, ops.Requantize) else port.type for op in port.uses}
+    return types.pop() if len(types) == 1 and not port.type.quant else port.type.real
 
 
 def _port_type(tensor: Tensor) -> TensorType:
