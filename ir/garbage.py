@@ -8,7 +8,7 @@ from ir.graph import Graph
 from ir.ops import Const
 
 _OBJECTS_BETWEEN_COLLECTIONS = 100_000
-_WORTH_A_COLLECTION = 16 << 20  # bytes of weights
+_WORTH_A_COLLECTION = 48 << 20  # bytes of weights
 
 
 @contextmanager

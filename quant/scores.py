@@ -19,8 +19,11 @@ def decibels(signal: Array, noise: Array) -> Array:
 
 
 def energy(x: Array) -> float:
-    flat = np.nan_to_num(x.reshape(-1).astype(np.float64), posinf=1e30, neginf=-1e30, copy=False)
-    return float(flat @ flat)
+    flat = x.reshape(-1).astype(np.float64, copy=False)
+    total = float(flat @ flat)
+    if math.isfinite(total):
+        return total
+    return energy(np.nan_to_num(flat).clip(-1e30, 1e30))
 
 
 def top_class(output: Array) -> int:

@@ -18,6 +18,7 @@ from service.api.problems import Refusal
 FILE_PARTS = ("model", "calibration", "evaluation")
 PARTS = (*FILE_PARTS, "options")
 _NAME_LENGTH = 255
+_CHUNK_BYTES = 1 << 20  # enough to be worth handing to a thread
 _FLUSH_BYTES = 2 << 20
 _EXAMPLE = "as in: curl -F model=@model.tflite -F calibration=@samples.npz"
 
@@ -28,10 +29,16 @@ async def chunks(request: Request, limit: int, way_out: str) -> AsyncIterator[by
     too_large = Refusal(413, "upload_too_large", detail)
     if int(request.headers.get("content-length", 0)) > limit:
         raise too_large
+    held: list[bytes] = []
+    size = 0
     async for chunk in request.stream():
         if (limit := limit - len(chunk)) < 0:
             raise too_large
-        yield chunk
+        held.append(chunk)
+        if (size := size + len(chunk)) >= _CHUNK_BYTES:
+            yield b"".join(held)
+            held, size = [], 0
+    yield b"".join(held)
 
 
 async def receive_form(request: Request, folder: Path, limit: int) -> dict[str, str]:
@@ -42,9 +49,8 @@ async def receive_form(request: Request, folder: Path, limit: int) -> dict[str, 
     try:
         with ExitStack() as files:
             form = _Form(parameters[b"boundary"], folder, files)
-            async for chunk in chunks(
-                request, limit, "Send less, or raise TOSAQ_MAX_UPLOAD_BYTES."
-            ):
+            way_out = "Send less, or raise TOSAQ_MAX_UPLOAD_BYTES."
+            async for chunk in chunks(request, limit, way_out):
                 await run_in_threadpool(form.parser.write, chunk)
     except FormParserError as error:
         raise _invalid(f"The multipart body is damaged: {error}") from None
