@@ -10,7 +10,6 @@ import numpy as np
 from ir import ops
 from ir.errors import InvalidOp, TosaqError
 from ir.graph import GenericOp, Graph, Op, Region, Value
-from ir.limits import Limits
 from ir.types import Array
 
 Known = dict[Value, Array]
@@ -38,8 +37,8 @@ def last_reads(steps: Sequence[Sequence[Value]]) -> list[list[Value]]:
 class Evaluator:
     """Runs one graph, from any number of threads. Make a new one after changing the graph."""
 
-    def __init__(self, graph: Graph, loop_steps: int = Limits.loop_steps) -> None:
-        self._body, self._loop_steps = graph.body, loop_steps
+    def __init__(self, graph: Graph) -> None:
+        self._body, self._loop_steps = graph.body, graph.loop_steps
         self._constants = {
             op.result: op.evaluate() for op in graph.body.walk() if isinstance(op, ops.Const)
         }

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any, ClassVar, Literal, dataclass_transform
 
 from ir.errors import Unsupported
+from ir.limits import Limits
 from ir.types import Array, Shape, TensorType
 
 
@@ -213,6 +214,7 @@ class Graph:
     merged_layers: dict[str, str] = field(default_factory=dict)  # layer -> the one that took it in
     notes: dict[str, Any] = field(default_factory=dict)  # immutable, so they roll back with it
     name_counts: dict[str, int] = field(default_factory=dict)
+    loop_steps: int = Limits.loop_steps  # the most that an evaluation may take
 
     def walk(self) -> Iterator[Op]:
         for region in (self.body, *self.functions.values()):
@@ -250,7 +252,7 @@ class Graph:
     def clone(self) -> "Graph":
         """A copy with the same value names, which shares only constants' data."""
         shallow = {k: v.copy() for k, v in vars(self).items() if isinstance(v, list | dict)}
-        copy = Graph(self.kind, _clone_closed(self.body), **shallow)  # type: ignore[arg-type]
+        copy = dataclasses.replace(self, body=_clone_closed(self.body), **shallow)  # type: ignore[arg-type]
         copy.functions = {name: _clone_closed(body) for name, body in self.functions.items()}
         return copy
 

@@ -19,7 +19,7 @@ def compare_graphs(job: Job, name: str, before: Graph, after: Graph) -> float | 
         return None
     largest = 0.0
     for sample in (job.samples.fit or job.samples.judged).first(_SAMPLES):
-        for old, new in zip(_run(job, before, sample), _run(job, after, sample), strict=True):
+        for old, new in zip(_run(before, sample), _run(after, sample), strict=True):
             error = energy(new.astype(float) - old) / max(energy(old), 1e-30)
             largest = max(largest, error**0.5)
     rounds = any(
@@ -35,7 +35,7 @@ def compare_graphs(job: Job, name: str, before: Graph, after: Graph) -> float | 
     return largest
 
 
-def _run(job: Job, graph: Graph, sample: Sample) -> list[Array]:
+def _run(graph: Graph, sample: Sample) -> list[Array]:
     """Only the model's own types round, not those that calibration chose."""
     plan = graph.notes.get("plan")
     chosen = {name for tensor in plan.tensors for name in tensor.names} if plan else set()
@@ -43,4 +43,4 @@ def _run(job: Job, graph: Graph, sample: Sample) -> list[Array]:
     def hook(value: Value, x: Array) -> Array:
         return value.type.snap(x) if value.type.quant and value.name not in chosen else x
 
-    return Evaluator(graph, job.limits.loop_steps).run(sample, hook)
+    return Evaluator(graph).run(sample, hook)

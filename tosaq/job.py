@@ -42,6 +42,9 @@ class Job:
     is_calibrated: bool = False  # samples ran through it, so the methods have statistics
     last_progress: tuple[str, float] = ("", 0.0)
 
+    def __post_init__(self) -> None:
+        self.graph.loop_steps = self.limits.loop_steps
+
     def warn(self, code: str, detail: str, layer: str | None = None) -> None:
         warning = {"code": code, "detail": detail, "layer": layer}
         if warning not in self.warnings:

@@ -24,7 +24,6 @@ from tosaq.checks import compare_graphs
 from tosaq.events import Event
 from tosaq.job import Job
 from tosaq.options import Options, parse_options
-from tosaq.reference import Artifact
 from tosaq.result import Result
 from tosaq.threads import available_cores, limit_threads
 from tosaq.uploads.models import locate_model
@@ -113,7 +112,7 @@ class _Run:
         scf = self.run_until(float("inf"))
         self.publish("model.scf.mlir", write_mlir(scf) if self.has_changed else text)
 
-        verification, scores = verify(job, Artifact(flatbuffer, ports), cost)
+        verification, scores = verify(job, flatbuffer, ports, cost)
         files = job.model.rglob("*") if job.is_saved_model else [job.model]
         summary = {
             "format_version": report.FORMAT_VERSION,
@@ -141,6 +140,7 @@ class _Run:
 def _warn_about_idle_options(job: Job) -> None:
     own_scheme = {"int8": "int8", "int16": "int16x8"}.get(job.source_dtype or "")
     uncalibrated = "the model has ranges of its own" if job.is_integer else "float32 only lowers"
+    sent = [source for source in (job.calibration, job.evaluation) if source]
     reasons = {
         "effort": not job.is_calibrated and uncalibrated,
         "rules": not job.is_calibrated and uncalibrated,
@@ -148,7 +148,7 @@ def _warn_about_idle_options(job: Job) -> None:
         "scheme": own_scheme not in (None, job.options.scheme) and "the file keeps its own codes",
         "tags": not job.is_saved_model and "a .tflite has none",
         "stateful": not job.graph.states and "the model has no fused recurrent layer",
-        "preprocess": not (job.calibration or job.evaluation) and "no images were sent",
+        "preprocess": not any(source.holds_images for source in sent) and "no images were sent",
     }
     for name in job.options.model_dump(exclude_defaults=True):
         if reason := reasons.get(name):

@@ -1,10 +1,11 @@
 """Compares model.tosa, on Arm's reference model, with the model that the user sent."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
+from ir import ops
 from ir.errors import TosaqError
 from ir.evaluator import Evaluator
 from ir.graph import Graph
@@ -22,7 +23,9 @@ _SLOWER_CALLS, _SLOWER_ARITHMETIC = 25, 25  # the reference model, against our o
 _LOW_DB, _LOW_FLOAT_DB = 10, 15
 
 
-def verify(job: Job, artifact: Artifact, cost: Cost) -> tuple[dict[str, Any], Scores | None]:
+def verify(
+    job: Job, flatbuffer: bytes, ports: Mapping[str, Any], cost: Cost
+) -> tuple[dict[str, Any], Scores | None]:
     """The report's `verification`, and the scores behind it."""
     splits, graph = job.samples, job.imported
     samples = splits.judged.first(_sample_count(job, cost))
@@ -37,10 +40,12 @@ def verify(job: Job, artifact: Artifact, cost: Cost) -> tuple[dict[str, Any], Sc
         return section, None
     inputs = [k for k in graph.input_names if k not in {state.input for state in graph.states}]
     outputs = [k for k in graph.output_names if k not in {state.output for state in graph.states}]
-    truth = None if job.is_saved_model else _litert(job, samples.source[samples.rows[0]])
-    if truth is None:
-        truth = _imported_graph(graph, outputs, job.limits.loop_steps)
-        section["reference"] = "imported_graph"
+    artifact, imported = Artifact(flatbuffer, ports), _imported_graph(graph, outputs)
+    if not job.is_saved_model and any(isinstance(op, ops.While) for op in graph.walk()):
+        for row in samples.rows:  # only our evaluator leaves a loop that never ends
+            imported(samples.source[row])
+    litert = None if job.is_saved_model else _litert(job, samples.source[samples.rows[0]])
+    truth, section["reference"] = (litert, "litert") if litert else (imported, "imported_graph")
 
     def compare(done: int, row: int) -> Comparison:
         job.progress("verify", done, len(samples))
@@ -91,8 +96,8 @@ def _litert(job: Job, sample: Sample) -> Truth | None:
     return model.run
 
 
-def _imported_graph(graph: Graph, outputs: list[str], loop_steps: int) -> Truth:
-    evaluator, states = Evaluator(graph, loop_steps), initial_states(graph)
+def _imported_graph(graph: Graph, outputs: list[str]) -> Truth:
+    evaluator, states = Evaluator(graph), initial_states(graph)
 
     def run(sample: Sample) -> list[Array]:
         found = evaluator.run(with_states(sample, states))

@@ -1,3 +1,4 @@
+import dataclasses
 import random
 import re
 
@@ -117,7 +118,7 @@ def test_only_a_loop_of_known_length_is_unrolled():
 def test_an_endless_loop_and_a_wild_index_are_refused_by_layer():
     graph = build(lambda b, x: counting_loop(b, x, 2**30), (4,))
     with pytest.raises(TosaqError, match="'layer' did not end within 50 steps"):
-        Evaluator(graph, loop_steps=50).run([noise(4)])
+        Evaluator(dataclasses.replace(graph, loop_steps=50)).run([noise(4)])
     graph = build(lambda b, x, i: b.emit(ops.Gather(0), x, i), (4,), TensorType((1,), "int32"))
     assert kinds(graph) == ["gather"]
     with pytest.raises(TosaqError, match="index -1 is outside 0 to 3"):

@@ -9,6 +9,7 @@ import pytest
 import tosaq
 from ir import ops
 from ir.rewrite import apply_rules, rewrites
+from tests.tflite_cases import CASES
 from tests.tflite_files import LiteFile
 from tests.tosaq.models import IMAGE, convert, images, judged, warned
 from tosaq import pipeline
@@ -113,3 +114,18 @@ def test_a_target_judges_a_formula_by_its_parts(tmp_path):
     result = convert(path, target="ethos-u55")
     assert result.report["vela"]["cycles"] > 0
     assert judged(path, result) > 35
+
+
+@pytest.mark.parametrize("chosen", [{"scheme": "float32"}, {"verify_samples": 0}])
+def test_a_loop_is_held_to_its_limit_in_calibration_and_in_verification(tmp_path, chosen):
+    made = CASES["loop_of_unknown_length"].make(tmp_path, "loop")
+    samples = [sample | {"x0": np.int32(500)} for sample in made.samples]
+    with pytest.raises(tosaq.TosaqError, match="did not end within 50 steps"):
+        tosaq.quantize(made.path, samples, chosen, limits=tosaq.Limits(loop_steps=50))
+
+
+def test_preprocess_beside_arrays_is_not_ignored_in_silence(cnn):
+    steps = {"resize": "none", "scale": 2, "channels": "rgb"}
+    chosen = {"scheme": "float32", "preprocess": steps}
+    result = tosaq.quantize(cnn, options=chosen, evaluation=images(2))
+    assert "preprocess" in warned(result)["option_ignored"]["detail"]

@@ -73,6 +73,11 @@ class SampleSource:
         self._source, self._role, self._preprocess = source, role, preprocess
         self._scratch, self._limits = scratch, limits
 
+    @property
+    def holds_images(self) -> bool:
+        with self._refusing():
+            return isinstance(self._content, Images)
+
     def shape_for(self, name: str, declared: OpenShape, input_names: Sequence[str]) -> Shape:
         """`declared`, with its open dimensions as the samples have them."""
         with self._refusing():
