@@ -76,7 +76,7 @@ class FloatModel:
                 HISTOGRAM_BINS / max(high - low, 1e-25)
             )
             places = np.fmin(np.fmax(places, 0), HISTOGRAM_BINS - 1)
-            return places.astype(np.intp), picked.size - np.count_nonzero(picked)
+            return places.astype(np.uint16), picked.size - np.count_nonzero(picked)
 
         counts = {name: np.zeros(HISTOGRAM_BINS, np.int32) for name in spans}
         zeros: Counter[str] = Counter()

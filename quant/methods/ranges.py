@@ -87,9 +87,18 @@ def _least_error(tensor: Tensor, histograms: list[Histogram], clip_weight: float
     centres = np.concatenate([each.centres for each in histograms]).clip(low, high)
     counts = np.concatenate([each.counts for each in histograms]).astype(float)
     lows, highs = low * _SHARES, high * _SHARES
-    below = np.maximum(lows[:, None] - centres, 0) ** 2 @ counts
-    above = np.maximum(centres - highs[:, None], 0) ** 2 @ counts
+    below, above = _beyond(-centres, counts, -lows), _beyond(centres, counts, highs)
     rounding = ((highs - lows[:, None]) / 255) ** 2 / 12 * counts.sum()
     error = rounding + clip_weight * (below[:, None] + above)
     i, j = np.unravel_index(error.argmin(), error.shape)
     return float(lows[i]) if i else -math.inf, float(highs[j]) if j else math.inf
+
+
+def _beyond(values: Array, counts: Array, limits: Array) -> Array:
+    """For each limit, the sum of (value - limit)² over the values above it."""
+    order = np.argsort(-values, kind="stable")
+    values, counts = values[order], counts[order]
+    terms = np.array([counts, counts * values, counts * values**2])
+    sums = np.hstack([np.zeros((3, 1)), terms.cumsum(1)])
+    count, first, second = sums[:, np.searchsorted(-values, -limits)]
+    return np.asarray(second - 2 * limits * first + limits**2 * count)
