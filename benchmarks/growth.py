@@ -1,9 +1,10 @@
 """Time and peak memory at a usual size and at ten times it, in samples, ops and weights.
 
-python -m benchmarks.growth [--effort fast]
+python -m benchmarks.growth [--effort fast] [--scheme float32]
 """
 
 import argparse
+import statistics
 import tempfile
 from pathlib import Path
 
@@ -37,6 +38,8 @@ def write_chain(path: Path, layers: int, channels: int, side: int) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--effort", default="balanced")
+    parser.add_argument("--scheme", default="int8")
+    parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--only", nargs="*", default=list(SIZES))
     given = parser.parse_args()
     for name in given.only:
@@ -46,8 +49,10 @@ def main() -> None:
             write_chain(model, layers, channels, side)
             shape = (count, side, side, channels)
             np.save(samples, np.random.default_rng(1).standard_normal(shape, np.float32))
-            found = measure(model, samples, {"effort": given.effort})
-        print(f"{name:18} {found.in_all:6.1f} s {found.peak_gb:5.2f} GB", flush=True)
+            chosen = {"effort": given.effort, "scheme": given.scheme}
+            rounds = [measure(model, samples, chosen) for _ in range(given.rounds)]
+        seconds, peak = statistics.median(r.in_all for r in rounds), max(r.peak_gb for r in rounds)
+        print(f"{name:18} {seconds:6.1f} s {peak:5.2f} GB", flush=True)
 
 
 if __name__ == "__main__":

@@ -14,7 +14,7 @@ import tosaq
 
 @dataclass(frozen=True)
 class Measured:
-    to_artifacts: float  # seconds until the models are written, before verification
+    to_artifacts: float  # seconds until model.tosa is written, before verification
     in_all: float
     peak_gb: float
     longest_silence: float  # seconds between two events
@@ -40,7 +40,7 @@ def _job(model: Path, calibration: Path, options: dict, evaluation: Path | None)
 
     report = tosaq.quantize(model, calibration, options, note, evaluation=evaluation).report
     return Measured(
-        to_artifacts=written["model.scf.mlir"] - times[0],
+        to_artifacts=written["model.tosa"] - times[0],
         in_all=times[-1] - times[0],
         peak_gb=resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6,
         longest_silence=max(b - a for a, b in itertools.pairwise(times)),

@@ -80,6 +80,7 @@ class FlatReader:
     """Reads what `FlatWriter` wrote, by the numbers of the fields."""
 
     def __init__(self, content: bytes) -> None:
+        self._bytes = np.frombuffer(content, np.uint8)
         self._words = memoryview(content).cast("i")
         self.root = self._follow(len(content))
 
@@ -94,6 +95,9 @@ class FlatReader:
 
     def place(self, table: Place, field: int) -> Place:
         return self._follow(table - 4 - 4 * field)
+
+    def data(self, place: Place) -> Array:
+        return self._bytes[len(self._bytes) - place + 4 :][: self._word(place)]
 
     def vector(self, table: Place, field: int) -> list[Place]:
         start = self.place(table, field)

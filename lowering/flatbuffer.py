@@ -38,18 +38,24 @@ _FIELDS = {
 
 
 def write_flatbuffer(graph: Graph) -> bytes:
-    file = _File()
+    nested = (op for outer in graph.body.ops for region in outer.regions for op in region.walk())
+    shared = {id(op.data) for op in nested if isinstance(op, ops.Const)}
+    stored = [op.data for op in graph.body.ops if isinstance(op, ops.Const)]
+    file = _File([data for data in stored if id(data) not in shared])
     file.add_region(graph.body, "main")
     version = file.table(1, 0, 0, False)
     return file.finish(file.table(version, file.vector(file.regions[::-1])), b"TOSA")
 
 
 class _File(FlatWriter):
-    def __init__(self) -> None:
+    def __init__(self, weights: list[Array]) -> None:
+        """Those `weights` end the file, where `Pieces` can leave them off."""
         super().__init__()
+        self._constants: dict[int, Place] = {}
+        for data in weights:
+            self.constant(data)
         self.regions: list[Place] = []
         self.empty_table, self.no_names = self.table(), self.vector([])
-        self._constants: dict[int, Place] = {}
         self._serial = 0
 
     def add_region(self, region: Region, name: str) -> Place:

@@ -107,12 +107,13 @@ class _Run:
 
         tosa = self.run_until(pipeline.IN_TOSA)
         self.publish("model.tosa", flatbuffer := write_flatbuffer(tosa))
+        # Before the text, which is twice the weights' size, so that their memory does not add up.
+        verification, scores = verify(job, flatbuffer, ports, cost)
         self.publish("model.tosa.mlir", text := write_mlir(tosa))
         self.has_changed = False
         scf = self.run_until(float("inf"))
         self.publish("model.scf.mlir", write_mlir(scf) if self.has_changed else text)
 
-        verification, scores = verify(job, flatbuffer, ports, cost)
         files = job.model.rglob("*") if job.is_saved_model else [job.model]
         summary = {
             "format_version": report.FORMAT_VERSION,
