@@ -42,7 +42,7 @@ def _job(model: Path, calibration: Path, options: dict, evaluation: Path | None)
     return Measured(
         to_artifacts=written["model.tosa"] - times[0],
         in_all=times[-1] - times[0],
-        peak_gb=resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6,
+        peak_gb=resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9,
         longest_silence=max(b - a for a, b in itertools.pairwise(times)),
         report=report,
     )
