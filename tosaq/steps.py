@@ -1,6 +1,5 @@
 """The passes that need something from the job. A docstring's first line is what users read."""
 
-import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from functools import partial
@@ -18,7 +17,6 @@ from tosaq.job import Job
 Counts = Mapping[str, int] | None
 
 _MOST_UNROLLED_OPS = 20_000
-_MOST_CARRIED_ON_AN_NPU = 4096  # elements; a wide feature map would double its SRAM
 
 
 def is_on(job: Job, name: str, by_default: bool) -> bool:
@@ -70,8 +68,7 @@ def calibrate_ranges(graph: Graph, job: Job) -> Counts:
 
 def carry_accumulators(graph: Graph, job: Job) -> Counts:
     """Keeps a layer's sum wide where only one elementwise op, mean or softmax reads it."""
-    most = math.inf if job.options.target == "tosa" else _MOST_CARRIED_ON_AN_NPU
-    return ranges.carry_accumulators(graph, most)
+    return ranges.carry_accumulators(graph, for_npu=job.options.target != "tosa")
 
 
 def equalize_channels(graph: Graph, job: Job) -> Counts:

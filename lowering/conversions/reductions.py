@@ -14,6 +14,7 @@ from lowering.limits import ETHOS_MAX_AXIS
 
 _LARGEST_ETHOS_KERNEL = 64
 _FEWEST_ROWS_TO_TRANSPOSE = 8
+_FINE_ENOUGH = 4  # steps to each of the result's, for a rounding on the way to matter little
 
 
 def by_axis(b: TosaBuilder, op: ops.Reduction, xs: Operands, out: TensorType) -> Value:
@@ -50,43 +51,56 @@ def float_mean(b: TosaBuilder, op: ops.ReduceMean, xs: Operands, out: TensorType
 def sum_of_steps(b: TosaBuilder, x: Value, axes: tuple[int, ...]) -> tuple[Value, int, int]:
     """(the int32 sum of the steps from the zero point, over 2**k; k; its bound)."""
     count = math.prod(x.shape[axis] for axis in axes)
-    if b.target != "tosa" and (window := _sum_by_convolution(b, x, axes)):
-        return window, 0, count * reach(x.type)
+    is_allowed = x.type.dtype == "int8" or b.settings.has_int48
+    if is_allowed and (image := _as_one_window(b, x, axes)):
+        return _sum_by_convolution(b, image), 0, count * reach(x.type)
     total, bits = wide_sum(b, centered(b, x), axes, reach(x.type))
     return total, bits, (count * reach(x.type) >> bits) + 1
 
 
-def _sum_by_convolution(b: TosaBuilder, x: Value, axes: tuple[int, ...]) -> Value | None:
+def _as_one_window(b: TosaBuilder, x: Value, axes: tuple[int, ...]) -> Value | None:
     """An Ethos-U sums only over channels, and would widen and transpose all of x for other axes."""
+    if b.target == "tosa":
+        return None
     first, last = min(axes), max(axes)
     count, depth = math.prod(x.shape[first : last + 1]), math.prod(x.shape[last + 1 :])
     wide = max(n for n in range(1, _LARGEST_ETHOS_KERNEL + 1) if not count % n)
     tall = count // wide
     is_run = count == math.prod(x.shape[axis] for axis in axes)
-    if x.type.dtype != "int8" or not is_run or depth == 1 or tall > _LARGEST_ETHOS_KERNEL:
+    if not is_run or depth == 1 or tall > _LARGEST_ETHOS_KERNEL:
         return None
     if last == first + 1 and max(x.shape[first], x.shape[last]) <= _LARGEST_ETHOS_KERNEL:
         tall, wide = x.shape[first], x.shape[last]
-    image = b.reshape(x, (-1, tall, wide, depth))
-    ones, bias = np.ones((tall, wide, depth, 1), np.int8), np.zeros(depth, np.int32)
-    return b.tosa(
+    return b.reshape(x, (-1, tall, wide, depth))
+
+
+def _sum_by_convolution(b: TosaBuilder, image: Value) -> Value:
+    batch, tall, wide, depth = image.shape
+    bias = TensorType((depth,), "int32" if image.type.dtype == "int8" else "int64")
+    total = b.tosa(
         "depthwise_conv2d",
-        [image, b.const(ones), b.const(bias)],
-        INT32.with_shape((image.shape[0], 1, 1, depth)),
+        [image, b.const(np.ones((tall, wide, depth, 1), np.int8)), b.const(np.zeros(depth), bias)],
+        bias.with_shape((batch, 1, 1, depth)),
         pad=(0, 0, 0, 0),
         stride=(1, 1),
         dilation=(1, 1),
-        input_zp=x.type.zero_point,
+        input_zp=image.type.zero_point,
         weight_zp=0,
     )
+    bound = tall * wide * reach(image.type)
+    return total if bias.dtype == "int32" else rescale(b, total, 1.0, INT32, bound)
 
 
 def sum_or_mean(b: TosaBuilder, op: ops.Reduction, xs: Operands, out: TensorType) -> Value:
     (x,) = xs
     if x.shape == out.shape:
         return requantize(b, x, out)
-    total, bits, bound = sum_of_steps(b, x, op.axes)
     divisor = x.type.size // out.size if isinstance(op, ops.ReduceMean) else 1
+    can_pool = divisor > 1 and x.type.dtype == "int16" and x.type.scale < out.scale / _FINE_ENOUGH
+    if can_pool and not b.settings.has_int48 and (image := _as_one_window(b, x, op.axes)):
+        mean = b.emit(ops.AvgPool(image.shape[1:3], (1, 1), ((0, 0), (0, 0))), image)
+        return b.reshape(requantize(b, mean, out), out.shape)
+    total, bits, bound = sum_of_steps(b, x, op.axes)
     factor = x.type.scale / out.scale * 2**bits
     return b.reshape(rescale(b, total, factor, out, bound, divisor=divisor), out.shape)
 

@@ -2,13 +2,14 @@
 
 import math
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
 
 from ir import ops
 from ir.evaluator import evaluate_op
-from ir.graph import Graph, Op
+from ir.graph import Graph, Op, Value
 from ir.types import Array
 from quant.bench import Bench
 from quant.plan import Plan, revise
@@ -17,17 +18,29 @@ from quant.tensors import INT16_HEADROOM, Tensor, readers
 from quant.trial import logits_of
 
 _GRID = 4096
+_MOST_CARRIED_ON_AN_NPU = 4096  # elements
+_SUMMING = ops.Add | ops.Sub | ops.ReduceMean | ops.AvgPool | ops.Softmax
 _SHARES = np.linspace(1, 0.2, 33)
 
 
-def carry_accumulators(graph: Graph, most_elements: float) -> Counter[str]:
+def carry_accumulators(graph: Graph, for_npu: bool) -> Counter[str]:
     """A layer's sum that one op without weights reads is not rounded to int8 on the way."""
+    values = {value.name: value for value in graph.values()}
+
+    def is_free_on_an_npu(tensor: Tensor) -> bool:
+        """A large one would double its SRAM, and products and tables are slow on int16."""
+        sums_up = all(isinstance(op, _SUMMING) for op in _users(tensor, values))
+        return sums_up and tensor.elements <= _MOST_CARRIED_ON_AN_NPU
 
     def carried(tensor: Tensor) -> Tensor:
-        wide = tensor.is_accumulator and tensor.elements <= most_elements
+        wide = tensor.is_accumulator and (not for_npu or is_free_on_an_npu(tensor))
         return replace(tensor, dtype="int16") if wide else tensor
 
     return revise(graph, map(carried, Plan.of(graph).tensors), "carry_accumulator")
+
+
+def _users(tensor: Tensor, values: Mapping[str, Value]) -> list[Op]:
+    return [op for each in readers([values[name] for name in tensor.names]).values() for op in each]
 
 
 def clip_to_consumers(graph: Graph) -> Counter[str]:
@@ -35,7 +48,7 @@ def clip_to_consumers(graph: Graph) -> Counter[str]:
     values = {value.name: value for value in graph.values()}
 
     def clipped(tensor: Tensor) -> Tensor:
-        users = [op for each in readers([values[n] for n in tensor.names]).values() for op in each]
+        users = _users(tensor, values)
         if not users or not all(isinstance(op, ops.Pointwise) for op in users):
             return tensor
         grid = np.linspace(*tensor.observed, _GRID) * INT16_HEADROOM

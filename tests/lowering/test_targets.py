@@ -201,3 +201,16 @@ def test_which_ops_may_be_widened():
     kinds = [ops.Softmax(), ops.Add(), ops.Clamp(), ops.Tanh(), ops.Matmul()]
     assert all(takes_int16(op, "ethos-u85") for op in kinds)
     assert [takes_int16(op, "ethos-u55") for op in kinds] == [True, True, True, False, False]
+
+
+@pytest.mark.parametrize("target", NPUS)
+@pytest.mark.parametrize("has_int48", [False, True])
+def test_a_mean_of_int16_maps_is_neither_widened_nor_transposed(target, has_int48):
+    bench = Bench(target=target)
+    bench.case(ops.ReduceMean((1, 2)), bench.input((1, 3, 3, 64), "int16"), out="int8")
+    if has_int48:
+        layer(ops.Dense(), (3, 4))(bench, "int16")
+    bench.check()
+    assert "reduce_sum" not in bench.kinds()
+    assert (b"i48" in bench.mlir) == has_int48
+    assert vela.estimate(bench.flatbuffer, target)["cycles"] > 0

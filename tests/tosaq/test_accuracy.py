@@ -66,6 +66,7 @@ def test_what_only_a_sigmoid_reads_is_clipped_or_carried_wide(tmp_path):
     carried = convert(path, samples)
     assert layer(carried, "first")["dtype"] == "int16"
     assert b"i48" not in carried.artifacts["model.tosa.mlir"]
+    assert layer(convert(path, samples, target="ethos-u85"), "first")["dtype"] == "int8"
 
 
 def test_least_error_clips_a_long_tail_and_a_rule_decides_by_layer(tmp_path):
