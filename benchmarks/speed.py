@@ -20,9 +20,11 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
+import flatbuffers
 import httpx
 import numpy as np
 import tensorflow as tf
+from ai_edge_litert import schema_py_generated as schema
 from ai_edge_litert.interpreter import Interpreter
 from ai_edge_quantizer import Quantizer, recipe
 
@@ -49,9 +51,24 @@ def with_converter(model: Path, rows: Rows, folder: Path) -> None:
 def with_quantizer(model: Path, rows: Rows, folder: Path) -> None:
     convert = tf.lite.TFLiteConverter.from_saved_model
     content = convert(str(model)).convert() if model.is_dir() else model.read_bytes()
-    (signature, *_) = [*Interpreter(model_content=content).get_signature_list(), None]
+    (signature, *_) = Interpreter(model_content=content).get_signature_list()
     quantizer = Quantizer(bytearray(content), recipe.static_wi8_ai8())
     to_tosa(quantizer.quantize(quantizer.calibrate({signature: rows})).quantized_model, folder)
+
+
+def with_signature(model: Path, folder: Path) -> Path:
+    """The quantizer cannot calibrate a file without one. Adding it is not timed."""
+    file = schema.ModelT.InitFromPackedBuf(model.read_bytes())
+    main = file.subgraphs[0]
+    inputs, outputs = (
+        [schema.TensorMapT(main.tensors[index].name, index) for index in indices]
+        for indices in (main.inputs, main.outputs)
+    )
+    file.signatureDefs = file.signatureDefs or [schema.SignatureDefT(inputs, outputs, "main")]
+    builder = flatbuffers.Builder()
+    builder.Finish(file.Pack(builder), b"TFL3")
+    (folder / "signed.tflite").write_bytes(builder.Output())
+    return folder / "signed.tflite"
 
 
 def to_tosa(tflite: bytes, folder: Path) -> None:
@@ -98,12 +115,13 @@ def main() -> None:
             Path(shutil.make_archive(f"{folder}/model", "zip", model)) if model.is_dir() else model
         )
         files = {"model": upload.read_bytes(), "calibration": given.calibration.read_bytes()}
+        for_peers = model if model.is_dir() else with_signature(model, Path(folder))
         runs = {
             "tosaq, min/max": partial(
                 with_tosaq, http, files, {"effort": "fast", "verify_samples": 0}
             ),
             "tosaq, defaults": partial(with_tosaq, http, files, {}),
-            "ai-edge-quantizer": partial(with_quantizer, model, rows, Path(folder)),
+            "ai-edge-quantizer": partial(with_quantizer, for_peers, rows, Path(folder)),
         }
         if model.is_dir():
             runs["TFLiteConverter"] = partial(with_converter, model, rows, Path(folder))
