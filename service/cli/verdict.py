@@ -9,6 +9,7 @@ from service.cli import terminal
 from service.cli.terminal import Rows, shape_text, text
 
 _NOTABLE_ERROR_SHARE = 0.1
+_FEW_SAMPLES = 10
 
 
 def show_verdict(report: dict[str, Any], files: list[Path]) -> None:
@@ -40,6 +41,8 @@ def _accuracy(report: dict[str, Any]) -> Rows:
     else:
         data = checked["data"].replace("_", "-")
         yield "verified", f"on Arm's reference model, with {checked['samples']} {data} sample(s)"
+        if checked["samples"] < _FEW_SAMPLES:
+            yield "verified", text("so few give only a rough figure: raise --verify-samples", "dim")
         for name, decibels in checked["sqnr_db"].items():
             yield "SQNR", text(f"{decibels:.1f} dB", "bold") + text(f" on {name}")
     if top1 := checked.get("top1"):

@@ -10,6 +10,7 @@ const DATA = {
   random: "of random values, as none were sent",
 };
 const MOST_WARNINGS = 4;
+const FEW_SAMPLES = 10;
 
 function meanSqnr({ verification }) {
   const values = Object.values(verification.sqnr_db ?? {});
@@ -87,11 +88,13 @@ export function verdict(report, job, before) {
   const method =
     `Measured by running model.tosa on Arm's reference model, against ${reference}, ` +
     `on ${plural(checked.samples, "sample")} ${DATA[checked.data]}.`;
+  const doubt =
+    checked.samples < FEW_SAMPLES && " So few give only a rough figure: raise verify_samples.";
   return h(
     "section.card.verdict",
     { "aria-label": "Verdict" },
     h("dl", tiles),
-    checked.samples && h("p.muted", method),
+    checked.samples && h("p.muted", method, doubt),
   );
 }
 

@@ -118,6 +118,7 @@ def test_the_form_and_its_commands_give_the_same_options(page, steered, tmp_path
     ).model_dump()
     assert shown_job(page, steered)["options"] == options
     assert [report["options"] for report in reports] == [options] * 2
+    expect(page.locator(".verdict")).to_contain_text("only a rough figure")
 
 
 def test_a_dropped_folder_goes_up_whole_and_so_it_does_from_a_shell(page, steered, tmp_path):
