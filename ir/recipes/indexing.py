@@ -153,9 +153,9 @@ def gather_nd(b: Builder, x: Value, indices: Value) -> Value:
     return b.emit(ops.Gather(0), *_as_rows(b, x, indices))
 
 
-def may_repeat(indices: Value) -> bool:
+def may_repeat(indices: Value, constants: ConstantValues) -> bool:
     """Whether two of the index tuples along the last axis could be equal."""
-    count, known = math.prod(indices.shape[:-1]), ConstantValues().of(indices)
+    count, known = math.prod(indices.shape[:-1]), constants.of(indices)
     return count > 1 and (known is None or len(np.unique(known.reshape(count, -1), axis=0)) < count)
 
 

@@ -26,20 +26,23 @@ def reverse(b: Builder, x: Value, axes: Iterable[int]) -> Value:
     return x
 
 
-def pad(b: Builder, x: Value, padding: ops.Padding, fill: Value | None = None) -> Value:
-    """With zeros, or with one value that may be known only at run time."""
-    require(len(padding) == x.rank, "its padding does not suit its input")
-    if fill is None:
-        return b.pad(x, padding)
+def fill_for(x: Value, fill: Value, constants: ConstantValues) -> Value | float:
+    """An operand to pad x with, as a number unless it is known only at run time."""
     suits = fill.type.size == 1 and fill.type.real.dtype == x.type.real.dtype
     require(suits, "its fill is not one value of its input's type")
-    if (known := ConstantValues().of(fill)) is not None:
-        return b.pad(x, padding, known.item())
+    known = constants.of(fill)
+    return fill if known is None else known.item()
+
+
+def pad(b: Builder, x: Value, padding: ops.Padding, fill: Value | float = 0) -> Value:
+    require(len(padding) == x.rank, "its padding does not suit its input")
+    if not isinstance(fill, Value):
+        return b.pad(x, padding, fill)
     inside = b.pad(b.broadcast_to(b.const(True), x.shape), padding)
     return b.select(inside, b.pad(x, padding), b.reshape(fill, ()))
 
 
-def dilate(b: Builder, x: Value, steps: Sequence[int], fill: Value | None = None) -> Value:
+def dilate(b: Builder, x: Value, steps: Sequence[int], fill: Value | float = 0) -> Value:
     """Puts step - 1 fills between neighbours along each axis."""
     require(len(steps) == x.rank and min(steps, default=1) > 0, "its steps do not suit its input")
     for axis, step in enumerate(steps):

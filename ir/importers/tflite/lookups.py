@@ -41,7 +41,7 @@ def _scatter_nd(n: Node) -> Value:
     indices = _indices(n, 0, *shape[:depth])
     require(updates.shape == (*indices.shape[:-1], *shape[depth:]), "its updates do not fit")
     zeros = n.b.broadcast_to(n.b.scalar(0, updates), shape)
-    adds = indexing.may_repeat(indices)
+    adds = indexing.may_repeat(indices, n.conversion.known)
     return indexing.scatter_nd(n.b, zeros, indices, updates, "add" if adds else "replace")
 
 

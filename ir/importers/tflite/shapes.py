@@ -56,8 +56,12 @@ def _pairs(n: Node, index: int) -> ops.Padding:
     return tuple(zip(flat[::2], flat[1::2], strict=True))
 
 
+def fill_operand(n: Node, index: int) -> Value | float:
+    return layout.fill_for(n.input(0), n.input(index), n.conversion.known)
+
+
 def _pad(n: Node) -> Value:
-    return layout.pad(n.b, n.input(0), _pairs(n, 1), n.input(2) if n.has(2) else None)
+    return layout.pad(n.b, n.input(0), _pairs(n, 1), fill_operand(n, 2) if n.has(2) else 0)
 
 
 def _mirror_pad(n: Node) -> Value:
@@ -86,6 +90,11 @@ def _matrix_diag(n: Node) -> Value:
     return layout.set_diagonal(n.b, _spread(n, _zero(n), (*x.shape, *x.shape[-1:])), x)
 
 
+def _matrix_set_diag(n: Node) -> Value:
+    x, diagonal = n.inputs(2)
+    return layout.set_diagonal(n.b, x, diagonal)
+
+
 def _measured(n: Node, sizes: int | Sequence[int]) -> Constant:
     return Constant(n.op.layer, np.array(sizes, np.int32))
 
@@ -102,11 +111,11 @@ CONVERTERS: dict[str, Converter] = {
     "DEPTH_TO_SPACE": lambda n: layout.depth_to_space(
         n.b, n.input(0), n.options("DepthToSpace").blockSize
     ),
-    "DILATE": lambda n: layout.dilate(n.b, n.input(0), n.integers(1), n.input(2)),
+    "DILATE": lambda n: layout.dilate(n.b, n.input(0), n.integers(1), fill_operand(n, 2)),
     "EXPAND_DIMS": lambda n: indexing.stack(n.b, [n.input(0)], n.integer(1)),
     "FILL": lambda n: _spread(n, n.b.reshape(n.input(1), ()), n.integers(0)),
     "MATRIX_DIAG": _matrix_diag,
-    "MATRIX_SET_DIAG": lambda n: layout.set_diagonal(n.b, n.input(0), n.input(1)),
+    "MATRIX_SET_DIAG": _matrix_set_diag,
     "MIRROR_PAD": _mirror_pad,
     "PACK": _pack,
     "PAD": _pad,

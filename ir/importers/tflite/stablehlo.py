@@ -13,6 +13,7 @@ from ir.graph import Value
 from ir.importers.tflite.control import callees
 from ir.importers.tflite.file import numbers
 from ir.importers.tflite.node import Converter, Node
+from ir.importers.tflite.shapes import fill_operand
 from ir.ops.base import require
 from ir.recipes import indexing, layout
 from ir.types import Array
@@ -22,7 +23,7 @@ _MOST_TAPS = 1024
 
 def _spaced(n: Node, steps: Sequence[int], lows: Sequence[int], highs: Sequence[int]) -> Value:
     """Operand 0, with operand 1 between its elements and around them. Negative edges crop."""
-    fill, edges = n.input(1), list(zip(lows, highs, strict=True))
+    fill, edges = fill_operand(n, 1), list(zip(lows, highs, strict=True))
     x = layout.dilate(n.b, n.input(0), steps, fill)
     sizes = [size + low + high for size, (low, high) in zip(x.shape, edges, strict=True)]
     x = layout.pad(n.b, x, tuple((max(low, 0), max(high, 0)) for low, high in edges), fill)

@@ -55,7 +55,8 @@ def _strided_update(b: Site, x: Value, *operands: Value) -> Value:
 
 
 def _pad(b: Site, x: Value, padding: Value, *fill: Value) -> Value:
-    return layout.pad(b, x, b.pairs(padding, "padding"), *fill)
+    pairs = b.pairs(padding, "padding")
+    return layout.pad(b, x, pairs, layout.fill_for(x, fill[0], b.constants) if fill else 0)
 
 
 def _mirror_pad(b: Site, x: Value, padding: Value) -> Value:
@@ -78,7 +79,7 @@ def _one_hot(b: Site, indices: Value, depth: Value, on: Value, off: Value) -> Va
 
 def scatter_add(b: Site, x: Value, indices: Value, updates: Value) -> Value:
     """Indices that may repeat cost a comparison of each with every row."""
-    if indexing.may_repeat(indices):
+    if indexing.may_repeat(indices, b.constants):
         return indexing.scatter_nd(b, x, indices, updates, "add")
     old = indexing.gather_nd(b, x, indices)
     return indexing.scatter_nd(b, x, indices, b.add(old, b.reshape(updates, old.shape)), "replace")
