@@ -40,12 +40,14 @@ def verify(
         return section, None
     inputs = [k for k in graph.input_names if k not in {state.input for state in graph.states}]
     outputs = [k for k in graph.output_names if k not in {state.output for state in graph.states}]
-    artifact, imported = Artifact(flatbuffer, ports), _imported_graph(graph, outputs)
     if not job.is_saved_model and any(isinstance(op, ops.While) for op in graph.walk()):
-        for row in samples.rows:  # only our evaluator leaves a loop that never ends
-            imported(samples.source[row])
-    litert = None if job.is_saved_model else _litert(job, samples.source[samples.rows[0]])
-    truth, section["reference"] = (litert, "litert") if litert else (imported, "imported_graph")
+        bounded = _imported_graph(graph, outputs)  # only our evaluator leaves an endless loop
+        for row in samples.rows:
+            bounded(samples.source[row])
+    truth = None if job.is_saved_model else _litert(job, samples.source[samples.rows[0]])
+    if truth is None:
+        truth, section["reference"] = _imported_graph(graph, outputs), "imported_graph"
+    artifact = Artifact(flatbuffer, ports)
 
     def compare(done: int, row: int) -> Comparison:
         job.progress("verify", done, len(samples))
