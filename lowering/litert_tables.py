@@ -29,11 +29,11 @@ def _hard_swish(steps: Array, scale: float, out_scale: float) -> Array:
     fine, unit = steps * 128, np.float32(scale) / np.float32(128)
     x, x_shift = _times(fine, unit / np.float32(out_scale))
     gate_factor = unit / np.float32(3 / 2**15)
-    gate_shift = _times(fine, gate_factor)[1]
+    gate, gate_shift = _times(fine, gate_factor)
     if gate_shift < 0:  # all but the last doubling come before the product
         gate = _int16(2 * _times(_int16(fine << (-gate_shift - 1)), gate_factor)[0])
     else:
-        gate = _halved(_times(fine, gate_factor)[0], gate_shift)
+        gate = _halved(gate, gate_shift)
     product = x * ((gate + 2**15) >> 1)
     return _halved(np.sign(product) * (np.abs(product) >> 15), x_shift)
 

@@ -27,13 +27,13 @@ def carry_accumulators(graph: Graph, for_npu: bool) -> Counter[str]:
     """A layer's sum that one op without weights reads is not rounded to int8 on the way."""
     values = {value.name: value for value in graph.values()}
 
-    def is_free_on_an_npu(tensor: Tensor) -> bool:
+    def is_cheap_on_an_npu(tensor: Tensor) -> bool:
         """A large one would double its SRAM, and products and tables are slow on int16."""
         sums_up = all(isinstance(op, _SUMMING) for op in _users(tensor, values))
         return sums_up and tensor.elements <= _MOST_CARRIED_ON_AN_NPU
 
     def carried(tensor: Tensor) -> Tensor:
-        wide = tensor.is_accumulator and (not for_npu or is_free_on_an_npu(tensor))
+        wide = tensor.is_accumulator and (not for_npu or is_cheap_on_an_npu(tensor))
         return replace(tensor, dtype="int16") if wide else tensor
 
     return revise(graph, map(carried, Plan.of(graph).tensors), "carry_accumulator")
