@@ -9,15 +9,18 @@ import argparse
 from pathlib import Path
 
 import tosaq
-from lowering.limits import Target
-from lowering.vela import ACCELERATORS, estimate
+from lowering.targets import Target
+from lowering.targets.ethos import U55, U85
+from lowering.targets.vela import estimate
 
 
 def compare(model: Path, target: Target) -> list[str]:
     """Cycles, then SRAM, each as: from the file, from our TOSA, and their ratio."""
     try:
         native = estimate(model.read_bytes(), target)
-        ours = tosaq.quantize(model, None, {"target": target, "verify_samples": 0}).report["vela"]
+        ours = tosaq.quantize(model, None, {"target": target.name, "verify_samples": 0}).report[
+            "vela"
+        ]
     except tosaq.TosaqError as refusal:
         return [refusal.detail]
     if native is None:
@@ -39,9 +42,10 @@ def main() -> None:
     print("| model | NPU | cycles, .tflite | TOSA | ratio | SRAM KiB, .tflite | TOSA | ratio |")
     print("| --- | --- |" + " ---: |" * 6)
     for model in models:
-        for target, accelerator in ACCELERATORS.items():
+        for target in (U85, U55):
             print(
-                f"| {' | '.join([model.stem, accelerator, *compare(model, target)])} |", flush=True
+                f"| {' | '.join([model.stem, target.accelerator, *compare(model, target)])} |",
+                flush=True,
             )
 
 

@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Literal, dataclass_transform
 
 from ir.errors import Unsupported
 from ir.limits import Limits
-from ir.types import Array, Shape, TensorType
+from ir.types import Array, Bounds, Shape, TensorType
 
 
 class Value:
@@ -50,6 +50,12 @@ class Op:
     mnemonic: ClassVar[str]
     _fields: ClassVar[tuple[tuple[str, Any], ...]] = ()
 
+    # Traits: these, and the four members from `passed_on`, tell the quantizer how an op treats
+    # scales and channels. The defaults promise nothing, which is always safe.
+    joins_channels: ClassVar[bool] = False  # op(s a, s b) = s op(a, b), for any s > 0 a channel
+    magnifies_small_values: ClassVar[bool] = False  # so those matter as much as the large ones
+    gives_whole_numbers: ClassVar[bool] = False
+
     def __init_subclass__(cls) -> None:
         dataclass(eq=False, repr=False)(cls)
         cls._fields = tuple((f.name, f.default) for f in dataclasses.fields(cls))  # type: ignore[arg-type]
@@ -82,6 +88,29 @@ class Op:
 
     def evaluate(self, *operands: Array) -> Array:
         raise Unsupported(f"{self.name} has no evaluation")
+
+    @property
+    def passed_on(self) -> Sequence[Value]:
+        """The operands whose own numbers make up the result, so that it can keep their scale."""
+        return ()
+
+    @property
+    def accumulates(self) -> bool:
+        """Whether it sums products, which takes int48 once an operand is int16."""
+        return False
+
+    @property
+    def bounds(self) -> Bounds | None:
+        """What it clamps its result to. A clamp other than at zero does not scale with the data."""
+        return None
+
+    def channel_sources(self) -> Array | None:
+        """For each channel of the result, the one channel of the first operand that makes it.
+
+        A positive factor on that channel then comes out on this one, but for `bounds`. -1 marks a
+        channel of zeros. None where channels mix, or where a factor would change the meaning.
+        """
+        return None
 
     def detached(self, **changes: Any) -> "Op":
         """An op of the same kind and attributes, in no graph."""
@@ -212,7 +241,7 @@ class Graph:
     functions: dict[str, Region] = field(default_factory=dict)
     metadata: dict[str, Any] = field(default_factory=dict)
     merged_layers: dict[str, str] = field(default_factory=dict)  # layer -> the one that took it in
-    notes: dict[str, Any] = field(default_factory=dict)  # immutable, so they roll back with it
+    notes: dict[str, Any] = field(default_factory=dict)
     name_counts: dict[str, int] = field(default_factory=dict)
     loop_steps: int = Limits.loop_steps  # the most that an evaluation may take
 

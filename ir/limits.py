@@ -5,7 +5,10 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Limits:
-    """Input past any of these is refused with the code `limit_exceeded`."""
+    """Input past any of the sizes is refused with the code `limit_exceeded`.
+
+    Without `runs_tensorflow`, no part of a SavedModel is ever run, so its import is not checked.
+    """
 
     unpacked_bytes: int = 8 << 30
     archive_entries: int = 100_000
@@ -13,3 +16,4 @@ class Limits:
     nesting: int = 32
     tensor_bytes: int = 2 << 30
     loop_steps: int = 100_000
+    runs_tensorflow: bool = True

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 Array = NDArray[Any]
 Shape = tuple[int, ...]
+Bounds = tuple[float, float]
 
 _SPELLING = {"float32": "f32", "bool": "i1", "uint8": "ui8"}
 

@@ -8,8 +8,8 @@ from typing import Literal, TypeVar
 
 from ir.graph import Op
 from ir.importers.request import Warn
+from quant.measure.samples import Subset
 from quant.overrides import Overrides
-from quant.samples import Subset
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")

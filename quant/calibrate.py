@@ -8,8 +8,8 @@ from ir.errors import TosaqError
 from ir.graph import Graph, Value
 from quant import warnings
 from quant.bench import Bench
-from quant.cost import Cost
 from quant.intervals import bound_values, is_loose
+from quant.measure.cost import Cost
 from quant.plan import Plan
 from quant.statistics import FloatModel
 from quant.survey import Extremes, survey

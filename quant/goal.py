@@ -8,10 +8,10 @@ import numpy as np
 from ir.garbage import free_dead_graphs
 from ir.graph import Graph
 from ir.types import Array
+from quant.measure.samples import Subset
+from quant.measure.scores import CONFIDENCE, Scores
 from quant.methods.biases import correct_biases
 from quant.plan import Plan, revise
-from quant.samples import Subset
-from quant.scores import CONFIDENCE, Scores
 from quant.sensitivity import measure_sensitivity
 from quant.trial import simulate
 

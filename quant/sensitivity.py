@@ -9,9 +9,9 @@ from ir import ops
 from ir.evaluator import Known, snap_to_type
 from ir.graph import Graph, Op, Value
 from ir.types import Array, TensorType
+from quant.measure.runner import Runner
+from quant.measure.scores import energy
 from quant.plan import Plan
-from quant.runner import Runner
-from quant.scores import energy
 from quant.trial import centred, logits_of, results_of
 
 _OPS_A_STAGE = 10

@@ -12,9 +12,9 @@ from ir import ops
 from ir.graph import Graph, Value
 from ir.types import Array
 from quant.bench import Bench
-from quant.cost import Cost
-from quant.observer import Summary, observe
-from quant.samples import Subset
+from quant.measure.cost import Cost
+from quant.measure.observer import Summary, observe
+from quant.measure.samples import Subset
 from quant.survey import Extremes
 
 HISTOGRAM_BINS = 2048

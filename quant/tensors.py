@@ -58,7 +58,7 @@ def covering(dtype: str, low: float, high: float) -> TensorType:
 def passed_on(op: Op) -> Sequence[Value]:
     """The operands whose own numbers an op gives as its result."""
     if isinstance(op, ops.Movement):
-        return op.moved
+        return op.passed_on
     if isinstance(op, ops.Select):
         return op.operands[1:]
     keeps = isinstance(op, ops.MaxPool | ops.ReduceMax | ops.ReduceMin | ops.Maximum | ops.Minimum)

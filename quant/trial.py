@@ -10,11 +10,11 @@ from ir.garbage import free_dead_graphs
 from ir.graph import Graph, Value
 from ir.types import Array
 from quant.bench import Bench
+from quant.measure.runner import Runner
+from quant.measure.samples import Sample, Subset
+from quant.measure.scores import Comparison, Scores
 from quant.methods.biases import correct_biases
 from quant.plan import Plan
-from quant.runner import Runner
-from quant.samples import Sample, Subset
-from quant.scores import Comparison, Scores
 from quant.weights import round_weights
 
 Method = Callable[[Graph], Counter[str]]

@@ -8,7 +8,7 @@ from ir.graph import Graph, Op, Value
 from ir.rewrite import producer
 from ir.types import Array
 from quant.bench import Bench
-from quant.observer import observe
+from quant.measure.observer import observe
 from quant.survey import Survey
 
 _FEW_SAMPLES = 20

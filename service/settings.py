@@ -2,7 +2,7 @@
 
 from dataclasses import fields
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import psutil
 from pydantic import ByteSize, Field, PositiveFloat, PositiveInt, field_validator
@@ -81,5 +81,6 @@ class Settings(BaseSettings):
 
     @property
     def limits(self) -> Limits:
-        names = (field.name for field in fields(Limits))
-        return Limits(**{name: int(getattr(self, f"max_{name}")) for name in names})
+        names = (field.name for field in fields(Limits) if field.type is int)
+        sizes: dict[str, Any] = {name: int(getattr(self, f"max_{name}")) for name in names}
+        return Limits(**sizes, runs_tensorflow=False)

@@ -4,8 +4,8 @@ from ir.errors import TosaqError
 from ir.evaluator import Evaluator
 from ir.graph import GenericOp, Graph, Value
 from ir.types import Array
-from quant.samples import Sample
-from quant.scores import energy
+from quant.measure.samples import Sample
+from quant.measure.scores import energy
 from tosaq.job import Job
 
 _SAMPLES = 2

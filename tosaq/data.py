@@ -9,7 +9,7 @@ from ir.errors import TosaqError
 from ir.graph import Graph
 from ir.importers.request import Warn
 from ir.types import Array, TensorType
-from quant.samples import Subset, initial_states, streamed_states
+from quant.measure.samples import Subset, initial_states, streamed_states
 from quant.trial import results_of
 from tosaq.options import Options
 from tosaq.uploads.samples import Samples

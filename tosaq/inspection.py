@@ -12,7 +12,7 @@ from ir.graph import Graph
 from ir.importers.request import ImportRequest, OpenShape
 from ir.importers.savedmodel import source
 from ir.importers.tflite import file
-from ir.importers.tflite.plan import Plan
+from ir.importers.tflite.selection import Selection
 from ir.importers.tflite.tensors import holds_codes
 from ir.limits import Limits
 from ir.passes import PassManager
@@ -75,7 +75,7 @@ def inspect_model(model: str | os.PathLike[str], options: Options) -> Inspection
 
 def _run_passes(job: Job, found: Inspection) -> None:
     if not job.is_saved_model:
-        _note_tflite(Plan(file.parse(job.model, job.limits), job.request), job.options, found)
+        _note_tflite(Selection(file.parse(job.model, job.limits), job.request), job.options, found)
     manager = PassManager(job.graph, job, job.options.passes, job.warn)
     for each in pipeline.passes_for(job):
         manager.run(each)
@@ -85,12 +85,12 @@ def _run_passes(job: Job, found: Inspection) -> None:
             job.imported = job.graph.clone()
 
 
-def _note_tflite(plan: Plan, options: Options, found: Inspection) -> None:
-    for name, tensor in plan.inputs.items():
+def _note_tflite(selection: Selection, options: Options, found: Inspection) -> None:
+    for name, tensor in selection.inputs.items():
         shape = tuple(None if a in tensor.open_axes else n for a, n in enumerate(tensor.shape))
         found.inputs.append(_input(name, tensor.dtype, shape, holds_codes(tensor), options))
-    found.outputs = list(plan.outputs)
-    found.ops = dict(Counter(op.name for ops in plan.ops.values() for op in ops).most_common())
+    found.outputs = list(selection.outputs)
+    found.ops = dict(Counter(op.name for ops in selection.ops.values() for op in ops).most_common())
 
 
 def _note_saved_model(graph: Graph, options: Options, found: Inspection) -> None:

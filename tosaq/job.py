@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import cached_property, partial
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +14,7 @@ from ir.graph import Graph
 from ir.importers.request import ImportRequest, refuse_open_shape
 from ir.limits import Limits
 from ir.types import Quantization
-from lowering.targets import takes_int16
+from lowering.targets import TARGETS, Target
 from quant.bench import Bench
 from quant.goal import Goal
 from quant.overrides import resolve_rules
@@ -39,6 +39,7 @@ class Job:
     graph: Graph = field(default_factory=Graph)
     imported: Graph = field(default_factory=Graph)  # a copy from before anything was optimized
     warnings: list[dict[str, Any]] = field(default_factory=list)
+    lite_plan: Any = None
     is_calibrated: bool = False  # samples ran through it, so the methods have statistics
     last_progress: tuple[str, float] = ("", 0.0)
 
@@ -60,6 +61,10 @@ class Job:
     @property
     def is_saved_model(self) -> bool:
         return self.model.is_dir()
+
+    @property
+    def target(self) -> Target:
+        return TARGETS[self.options.target]
 
     @property
     def is_integer(self) -> bool:
@@ -119,7 +124,7 @@ class Job:
             dtype=self.source_dtype or ("int16" if self.options.scheme == "int16x8" else "int8"),
             effort=self.options.effort,
             overrides=overrides,
-            takes_int16=partial(takes_int16, target=self.options.target),
+            takes_int16=self.target.capabilities.takes_int16,
             threads=self.threads,
             progress=self.progress,
             warn=self.warn,

@@ -1,30 +1,18 @@
 """The options of a job, shared by the request, the command line and the library."""
 
-import difflib
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+from pydantic import Field, ValidationError, model_validator
 
 from ir.errors import TosaqError
+from tosaq.strict import Strict
+from tosaq.uploads.preprocess import Preprocess
 
 Size = Annotated[int, Field(ge=1, lt=2**31)]
 
 
-class _Strict(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
-
-    @model_validator(mode="before")
-    @classmethod
-    def _suggest_nearest_name(cls, given: Any) -> Any:
-        for name in given if isinstance(given, Mapping) else ():
-            if name not in cls.model_fields:
-                (near,) = difflib.get_close_matches(str(name), cls.model_fields, 1, cutoff=0)
-                raise ValueError(f"unknown option {name!r}; did you mean {near!r}?")
-        return given
-
-
-class Rule(_Strict):
+class Rule(Strict):
     """Overrides for the layers that it matches. Where rules overlap, the later one wins."""
 
     match: str = Field(description="A layer name, an op type, or a pattern with * and ?.")
@@ -43,21 +31,7 @@ class Rule(_Strict):
         return self
 
 
-class Preprocess(_Strict):
-    """How image files become samples: (pixel * scale - mean) / std, for pixels of 0 to 255."""
-
-    resize: Literal["stretch", "crop", "pad", "none"] = Field(
-        description="Fit to the input by stretching, a centre crop, black borders, or not at all."
-    )
-    scale: float = Field(description="Multiplies pixels: 1 keeps them, 0.00392157 gives 0 to 1.")
-    mean: list[float] = Field([0.0], min_length=1, description="One value, or one a channel.")
-    std: list[Annotated[float, Field(gt=0)]] = Field(
-        [1.0], min_length=1, description="One value, or one a channel."
-    )
-    channels: Literal["rgb", "bgr", "grey"] = Field(description="The model's channel order.")
-
-
-class Options(_Strict):
+class Options(Strict):
     """Everything that a user can ask of a job."""
 
     scheme: Literal["int8", "int16x8", "float32"] = Field(
@@ -115,6 +89,14 @@ class Options(_Strict):
         return self
 
 
+class InvalidOptions(TosaqError):
+    """`fields` says what is wrong with each, by its dotted path, such as `rules.0.match`."""
+
+    def __init__(self, fields: Mapping[str, str]) -> None:
+        super().__init__("invalid_options", "; ".join(f"{k}: {v}" for k, v in fields.items()))
+        self.fields = dict(fields)
+
+
 def parse_options(given: Options | Mapping[str, Any] | str | None) -> Options:
     """Options from a mapping or JSON text, or the refusal `invalid_options`."""
     try:
@@ -122,9 +104,12 @@ def parse_options(given: Options | Mapping[str, Any] | str | None) -> Options:
             return Options.model_validate_json(given)
         return Options.model_validate(given or {})
     except ValidationError as error:
-        problems = [
-            f"{'.'.join(map(str, problem['loc'])) or 'options'}: "
-            + problem["msg"].removeprefix("Value error, ")
+        fields = {
+            ".".join(map(str, problem["loc"])) or "options": _plainly(problem)
             for problem in error.errors()
-        ]
-        raise TosaqError("invalid_options", "; ".join(problems)) from None
+        }
+        raise InvalidOptions(fields) from None
+
+
+def _plainly(problem: Mapping[str, Any]) -> str:
+    return str(problem["msg"]).removeprefix("Value error, ")

@@ -8,9 +8,9 @@ from ir.graph import Graph
 from ir.importers import savedmodel, tflite
 from ir.passes import GraphKind, Pass, Registry
 from ir.simplify import canonicalize
-from lowering.scf import convert_to_scf
-from quant.prepare import prepare_lifting
-from quant.trained import keep_trained_ranges
+from lowering.tosa.scf import convert_to_scf
+from quant.prepare.prepare_lifting import prepare_lifting
+from quant.prepare.trained import keep_trained_ranges
 from quant.weights import quantize_constants
 from tosaq import steps
 from tosaq.job import Job

@@ -5,8 +5,8 @@ from importlib import metadata
 from typing import Any
 
 from ir.graph import Graph, Value
-from quant.samples import initial_states
-from quant.scores import Scores
+from quant.measure.samples import initial_states
+from quant.measure.scores import Scores
 from tosaq.job import Job
 
 FORMAT_VERSION = 1

@@ -13,11 +13,11 @@ from ir.garbage import collecting_seldom, free_dead_graphs
 from ir.graph import Graph
 from ir.limits import Limits
 from ir.passes import PassManager
-from lowering.flatbuffer import write_flatbuffer
-from lowering.mlir import write_mlir
-from lowering.vela import estimate
-from quant.cost import Cost
+from lowering.targets.vela import estimate
+from lowering.tosa.flatbuffer import write_flatbuffer
+from lowering.tosa.mlir import write_mlir
 from quant.layers import describe_layers, int16_share
+from quant.measure.cost import Cost
 from quant.plan import Plan
 from tosaq import pipeline, report
 from tosaq.checks import compare_graphs
@@ -127,9 +127,7 @@ class _Run:
             **ports,
             "verification": verification,
             "goal": report.goal_verdict(job, scores, share),
-            "vela": None
-            if job.options.target == "tosa"
-            else estimate(flatbuffer, job.options.target),
+            "vela": None if job.options.target == "tosa" else estimate(flatbuffer, job.target),
             "layers": layers,
             "warnings": job.warnings,
             "passes": self.records,

@@ -7,10 +7,12 @@ from functools import partial
 from ir.graph import Graph
 from ir.importers import savedmodel, tflite
 from ir.loops import unroll_loops
-from lowering import cleanup, legalize, targets
-from quant import calibrate, goal, layers, lift, prepare, warnings, weights
+from lowering.tosa import cleanup, dry_run, legalize
+from quant import calibrate, goal, layers, warnings, weights
 from quant.methods import biases, equalize, feedback, ranges
 from quant.plan import Plan
+from quant.prepare import lift
+from quant.prepare import prepare_lifting as prepare
 from quant.trial import Method, keep_what_helps
 from tosaq.job import Job
 
@@ -37,7 +39,10 @@ def _try(graph: Graph, job: Job, variants: Sequence[Method]) -> Counts:
 
 def import_model(graph: Graph, job: Job) -> Counts:
     """Parses the model, and takes what its signature reaches."""
-    return (savedmodel.read if job.is_saved_model else tflite.read)(job.model, graph, job.request)
+    if job.is_saved_model:
+        return savedmodel.read(job.model, graph, job.request)
+    job.lite_plan = tflite.select(job.model, job.request)
+    return tflite.read(job.lite_plan, graph, job.request)
 
 
 def fit_target(graph: Graph, job: Job) -> Counts:
@@ -46,14 +51,14 @@ def fit_target(graph: Graph, job: Job) -> Counts:
     if job.options.target != "tosa" and (counts := unroll_loops(graph, _MOST_UNROLLED_OPS)):
         counts += prepare.prepare_lifting(graph)
     if not job.is_integer:
-        targets.check_target(graph, job.options.target, job.options.scheme)
+        dry_run.check_target(graph, job.target, job.options.scheme)
     return counts
 
 
 def lift_units(graph: Graph, job: Job) -> Counts:
     """Makes norms, masked softmax and pointwise chains single units, each rounded once."""
     counts = lift.lift(graph, narrow=job.options.scheme == "int8" and not job.source_dtype)
-    targets.check_target(graph, job.options.target, job.options.scheme)
+    dry_run.check_target(graph, job.target, job.options.scheme)
     return counts
 
 
@@ -122,9 +127,9 @@ def diagnose(graph: Graph, job: Job) -> Counts:
 def legalize_to_tosa(graph: Graph, job: Job) -> Counts:
     """Converts every op to TOSA 1.0, and checks that nothing else is left."""
     options = job.options
-    return legalize.legalize(graph, options.target, options.rounding, job.source_dtype is not None)
+    return legalize.legalize(graph, job.target, options.rounding, job.source_dtype is not None)
 
 
 def clean_up_tosa(graph: Graph, job: Job) -> Counts:
     """Drops idle ops, folds pads, and stores equal constants once."""
-    return cleanup.clean_up(graph, job.options.target)
+    return cleanup.clean_up(graph, job.target)

@@ -11,12 +11,12 @@ from ir.evaluator import Evaluator
 from ir.graph import Graph
 from ir.importers.tflite.litert import LiteRtModel
 from ir.types import Array
-from quant.cost import Cost
-from quant.samples import Sample, initial_states, with_states
-from quant.scores import Comparison, Scores
+from quant.measure.cost import Cost
+from quant.measure.samples import Sample, initial_states, with_states
+from quant.measure.scores import Comparison, Scores
 from tosaq.job import Job
-from tosaq.reference import Artifact
 from tosaq.threads import limit_threads
+from tosaq.verify.artifact import Artifact
 
 _AUTO_SECONDS, _GOAL_SECONDS, _MOST_AUTO_SAMPLES = 0.5, 30, 1000
 _SLOWER_CALLS, _SLOWER_ARITHMETIC = 25, 25  # the reference model, against our own simulation
@@ -90,7 +90,7 @@ Truth = Callable[[Sample], Sequence[Array]]
 def _litert(job: Job, sample: Sample) -> Truth | None:
     """None for a file that we can convert and LiteRT cannot run."""
     try:
-        model = LiteRtModel(job.imported)
+        model = LiteRtModel(job.lite_plan, job.imported)
         model.run(sample)
     except TosaqError as error:
         job.warn("litert_unavailable", f"{error} The result is compared with the imported graph.")

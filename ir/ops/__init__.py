@@ -1,6 +1,6 @@
 """One op set for both importers, by family."""
 
-from ir.ops.base import Bounds, Const, Expandable, Fusing, Padding, constant
+from ir.ops.base import Const, Expandable, Fusing, Padding, constant
 from ir.ops.binary import (
     Add,
     And,
@@ -94,6 +94,7 @@ from ir.ops.reduction import (
 )
 from ir.ops.weighted import Conv, Dense, Matmul, TransposeConv, Weighted, multiply_adds
 from ir.ops.windows import AvgPool, MaxPool, Pool, Resize, same_padding
+from ir.types import Bounds
 
 __all__ = [
     "Abs",

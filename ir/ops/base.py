@@ -2,18 +2,14 @@
 
 import zlib
 from dataclasses import field
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from ir.errors import InvalidOp
 from ir.graph import Op, Value
-from ir.types import Array, Shape, TensorType
+from ir.types import Array, Bounds, Shape, TensorType
 
-if TYPE_CHECKING:
-    from ir.builder import Builder
-
-Bounds = tuple[float, float]
 Padding = tuple[tuple[int, int], ...]
 
 _PRINTED_ELEMENTS = 8
@@ -77,10 +73,22 @@ def constant(value: Value) -> Array | None:
     return value.op.evaluate() if isinstance(value.op, Const) else None
 
 
+class ChannelWise(Op):
+    """Makes each channel from the same channel of its input, and commutes with a factor on it."""
+
+    def channel_sources(self) -> Array | None:
+        channels = self.result.shape[-1]
+        return np.arange(channels) if self.operands[0].shape[-1] == channels else None
+
+
 class Fusing(Op):
     """An op that can take in the ReLU, or any other clamp, that follows it."""
 
     clamp: Bounds | None = field(default=None, kw_only=True)
+
+    @property
+    def bounds(self) -> Bounds | None:
+        return self.clamp
 
     def compute(self, *operands: Array) -> Array:
         """A new array with the result before the clamp."""
@@ -92,7 +100,4 @@ class Fusing(Op):
 
 
 class Expandable(Op):
-    """An op that can be written with simpler ones, for whoever has no better way."""
-
-    def expand(self, b: "Builder", *operands: Value) -> Value:
-        raise NotImplementedError
+    """An op that can be written with simpler ones: `ir.expansions` says how."""

@@ -1,15 +1,13 @@
 """Ops on two or three tensors that broadcast as in NumPy."""
 
-from typing import TYPE_CHECKING, ClassVar
+from collections.abc import Sequence
+from typing import ClassVar
 
 import numpy as np
 
 from ir.graph import Op, Value
-from ir.ops.base import Expandable, Fusing, broadcast, common_dtype, require
+from ir.ops.base import ChannelWise, Expandable, Fusing, broadcast, common_dtype, require
 from ir.types import Array, TensorType
-
-if TYPE_CHECKING:
-    from ir.builder import Builder
 
 
 class Binary(Op):
@@ -41,10 +39,12 @@ class Arithmetic(Fusing, Binary):
 
 class Add(Arithmetic):
     function = np.add
+    joins_channels = True
 
 
 class Sub(Arithmetic):
     function = np.subtract
+    joins_channels = magnifies_small_values = True
 
 
 class Mul(Arithmetic):
@@ -54,16 +54,26 @@ class Mul(Arithmetic):
 class Div(Binary):
     """On integers, the quotient is cut toward zero."""
 
+    magnifies_small_values = True
+
     def evaluate(self, *operands: Array) -> Array:
         lhs, rhs = operands
         return np.asarray(lhs / rhs).astype(lhs.dtype, copy=False)
 
 
-class Maximum(Binary):
+class _Extreme(Binary):
+    joins_channels = True
+
+    @property
+    def passed_on(self) -> Sequence[Value]:
+        return self.operands
+
+
+class Maximum(_Extreme):
     function = np.maximum
 
 
-class Minimum(Binary):
+class Minimum(_Extreme):
     function = np.minimum
 
 
@@ -72,7 +82,7 @@ class Pow(Binary):
     function = np.power
 
 
-class Prelu(Binary, Expandable):
+class Prelu(Binary, Expandable, ChannelWise):
     """x where it is positive, and x * alpha elsewhere."""
 
     takes = "f"
@@ -80,10 +90,6 @@ class Prelu(Binary, Expandable):
     def evaluate(self, *operands: Array) -> Array:
         x, alpha = operands
         return np.asarray(np.maximum(x, 0) + np.minimum(x, 0) * alpha)
-
-    def expand(self, b: "Builder", *operands: Value) -> Value:
-        x, alpha = operands
-        return b.select(b.greater(x, 0), x, b.mul(x, alpha))
 
 
 class Bitwise(Binary):
@@ -134,6 +140,10 @@ class GreaterEqual(Comparison):
 
 class Select(Op):
     """(condition, where true, where false)."""
+
+    @property
+    def passed_on(self) -> Sequence[Value]:
+        return self.operands[1:]
 
     def infer(self, *operands: TensorType) -> TensorType:
         condition, chosen, other = operands

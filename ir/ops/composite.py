@@ -1,20 +1,14 @@
 """Formulas that are worth knowing as wholes."""
 
 import math
-from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ir.graph import Value
-from ir.ops import binary, pointwise, reduction
 from ir.ops.base import Expandable, Padding, broadcast, require
 from ir.ops.movement import padded
 from ir.types import Array, Shape, TensorType
 
-if TYPE_CHECKING:
-    from ir.builder import Builder
-
-_MASKED = float(np.finfo(np.float32).min) / 2
+MASKED = float(np.finfo(np.float32).min) / 2
 
 
 class Composite(Expandable):
@@ -34,11 +28,6 @@ class BatchNorm(Composite):
         x, gamma, beta, mean, variance = operands
         return np.asarray((x - mean) * (gamma / np.sqrt(variance + self.epsilon)) + beta)
 
-    def expand(self, b: "Builder", *operands: Value) -> Value:
-        x, gamma, beta, mean, variance = operands
-        gain = b.mul(b.emit(pointwise.Rsqrt(), b.add(variance, self.epsilon)), gamma)
-        return b.add(b.mul(x, gain), b.sub(beta, b.mul(mean, gain)))
-
 
 class Softmax(Composite):
     """Of beta * x over the last axis.
@@ -52,16 +41,9 @@ class Softmax(Composite):
     def evaluate(self, *operands: Array) -> Array:
         x = operands[0] * np.float32(self.beta)
         for keep in operands[1:]:
-            x = np.where(keep, x, np.float32(_MASKED))
+            x = np.where(keep, x, np.float32(MASKED))
         powers = np.exp(x - x.max(-1, keepdims=True))
         return np.asarray(powers / powers.sum(-1, keepdims=True))
-
-    def expand(self, b: "Builder", *operands: Value) -> Value:
-        x = operands[0] if self.beta == 1 else b.mul(operands[0], self.beta)
-        for keep in operands[1:]:
-            x = b.select(keep, x, _MASKED)
-        powers = b.emit(pointwise.Exp(), b.sub(x, b.reduce(reduction.ReduceMax, x, [-1])))
-        return b.div(powers, b.reduce(reduction.ReduceSum, powers, [-1]))
 
 
 class LogSoftmax(Composite):
@@ -71,17 +53,11 @@ class LogSoftmax(Composite):
         x = operands[0] - operands[0].max(-1, keepdims=True)
         return np.asarray(x - np.log(np.exp(x).sum(-1, keepdims=True)))
 
-    def expand(self, b: "Builder", *operands: Value) -> Value:
-        # The clamps change nothing, but bound the insides where there are no samples.
-        top = b.reduce(reduction.ReduceMax, operands[0], [-1])
-        x = b.emit(binary.Sub(clamp=(-math.inf, 0.0)), operands[0], top)
-        total = b.reduce(reduction.ReduceSum, b.emit(pointwise.Exp(), x), [-1])
-        return b.sub(x, b.emit(pointwise.Log(), b.clamp(total, 1)))
-
 
 class LayerNorm(Composite):
     """(x - mean) / sqrt(variance + epsilon) over `axes`, without gain or shift."""
 
+    magnifies_small_values = True
     axes: tuple[int, ...]
     epsilon: float
 
@@ -89,15 +65,11 @@ class LayerNorm(Composite):
         x = operands[0] - operands[0].mean(self.axes, keepdims=True)
         return np.asarray(x / np.sqrt((x * x).mean(self.axes, keepdims=True) + self.epsilon))
 
-    def expand(self, b: "Builder", *operands: Value) -> Value:
-        x = b.sub(operands[0], b.reduce(reduction.ReduceMean, operands[0], self.axes))
-        variance = b.reduce(reduction.ReduceMean, b.mul(x, x), self.axes)
-        return b.mul(x, b.emit(pointwise.Rsqrt(), b.add(variance, self.epsilon)))
-
 
 class L2Norm(Composite):
     """x / sqrt(max(sum of squares, floor) + epsilon) over `axes`. RMS norm is a multiple of it."""
 
+    magnifies_small_values = True
     axes: tuple[int, ...]
     floor: float = 0.0
     epsilon: float = 0.0
@@ -106,11 +78,6 @@ class L2Norm(Composite):
         (x,) = operands
         total = np.maximum((x * x).sum(self.axes, keepdims=True), self.floor)
         return np.asarray(x / np.sqrt(total + self.epsilon))
-
-    def expand(self, b: "Builder", *operands: Value) -> Value:
-        (x,) = operands
-        total = b.clamp(b.reduce(reduction.ReduceSum, b.mul(x, x), self.axes), self.floor)
-        return b.mul(x, b.emit(pointwise.Rsqrt(), b.add(total, self.epsilon)))
 
 
 class _BatchBlocks(Composite):
@@ -130,7 +97,7 @@ class _BatchBlocks(Composite):
 class SpaceToBatch(_BatchBlocks):
     """`margins` are zeros added first."""
 
-    def _plan(self, shape: Shape) -> tuple[Padding, Shape, list[int], Shape]:
+    def layout(self, shape: Shape) -> tuple[Padding, Shape, list[int], Shape]:
         (sizes, rest), count = self._parts(shape), len(self.block)
         axes = zip(sizes, self.margins, self.block, strict=True)
         tiles, spare = zip(*(divmod(n + sum(pad), block) for n, pad, block in axes), strict=True)
@@ -142,21 +109,17 @@ class SpaceToBatch(_BatchBlocks):
         return padding, (shape[0], *pairs, math.prod(rest)), order, result
 
     def infer(self, *operands: TensorType) -> TensorType:
-        return operands[0].with_shape(self._plan(operands[0].shape)[-1])
+        return operands[0].with_shape(self.layout(operands[0].shape)[-1])
 
     def evaluate(self, *operands: Array) -> Array:
-        padding, split, order, result = self._plan(operands[0].shape)
+        padding, split, order, result = self.layout(operands[0].shape)
         return padded(operands[0], padding).reshape(split).transpose(order).reshape(result)
-
-    def expand(self, b: "Builder", *operands: Value) -> Value:
-        padding, split, order, result = self._plan(operands[0].shape)
-        return b.reshape(b.transpose(b.reshape(b.pad(operands[0], padding), split), order), result)
 
 
 class BatchToSpace(_BatchBlocks):
     """`margins` are cropped last."""
 
-    def _plan(self, shape: Shape) -> tuple[Shape, list[int], Shape, Shape, Shape]:
+    def layout(self, shape: Shape) -> tuple[Shape, list[int], Shape, Shape, Shape]:
         (tiles, rest), count = self._parts(shape), len(self.block)
         batch, spare = divmod(shape[0], math.prod(self.block))
         sizes = [n * block for n, block in zip(tiles, self.block, strict=True)]
@@ -168,14 +131,9 @@ class BatchToSpace(_BatchBlocks):
         return split, order, (batch, *sizes, *rest), start, (batch, *kept, *rest)
 
     def infer(self, *operands: TensorType) -> TensorType:
-        return operands[0].with_shape(self._plan(operands[0].shape)[-1])
+        return operands[0].with_shape(self.layout(operands[0].shape)[-1])
 
     def evaluate(self, *operands: Array) -> Array:
-        split, order, whole, start, size = self._plan(operands[0].shape)
+        split, order, whole, start, size = self.layout(operands[0].shape)
         spans = tuple(slice(at, at + n) for at, n in zip(start, size, strict=True))
         return operands[0].reshape(split).transpose(order).reshape(whole)[spans]
-
-    def expand(self, b: "Builder", *operands: Value) -> Value:
-        split, order, whole, start, size = self._plan(operands[0].shape)
-        joined = b.reshape(b.transpose(b.reshape(operands[0], split), order), whole)
-        return b.slice(joined, start, size)

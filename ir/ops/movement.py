@@ -13,8 +13,7 @@ from ir.types import Array, Shape, TensorType
 
 class Movement(Op):
     @property
-    def moved(self) -> Sequence[Value]:
-        """The operands whose elements reach the result, as opposed to indices."""
+    def passed_on(self) -> Sequence[Value]:
         return self.operands[:1]
 
     def shape_from(self, *operands: TensorType) -> Shape:
@@ -42,6 +41,10 @@ class Reshape(Movement):
     def evaluate(self, *operands: Array) -> Array:
         return operands[0].reshape(self.shape)
 
+    def channel_sources(self) -> Array | None:
+        before, after = self.operands[0].shape[-1], self.shape[-1]
+        return None if after % before else np.arange(after) % before
+
 
 class Transpose(Movement):
     order: tuple[int, ...]
@@ -54,6 +57,10 @@ class Transpose(Movement):
 
     def evaluate(self, *operands: Array) -> Array:
         return operands[0].transpose(self.order)
+
+    def channel_sources(self) -> Array | None:
+        stays_last = self.order[-1] == len(self.order) - 1
+        return np.arange(self.result.shape[-1]) if stays_last else None
 
 
 class Slice(Movement):
@@ -73,6 +80,9 @@ class Slice(Movement):
     def evaluate(self, *operands: Array) -> Array:
         spans = zip(self.start, self.size, strict=True)
         return np.asarray(operands[0][tuple(slice(at, at + size) for at, size in spans)])
+
+    def channel_sources(self) -> Array:
+        return self.start[-1] + np.arange(self.size[-1])
 
 
 class Reverse(Movement):
@@ -101,6 +111,10 @@ class Pad(Movement):
     def evaluate(self, *operands: Array) -> Array:
         return padded(operands[0], self.padding, self.fill)
 
+    def channel_sources(self) -> Array | None:
+        channels = np.arange(self.operands[0].shape[-1])
+        return None if self.fill else padded(channels, self.padding[-1:], -1)
+
 
 def padded(x: Array, padding: Padding, fill: float = 0) -> Array:
     """np.pad, without its cost for each call."""
@@ -126,10 +140,11 @@ class Tile(Movement):
 
 
 class Concat(Movement):
+    joins_channels = True
     axis: int
 
     @property
-    def moved(self) -> Sequence[Value]:
+    def passed_on(self) -> Sequence[Value]:
         return self.operands
 
     def shape_from(self, *operands: TensorType) -> Shape:
@@ -176,7 +191,7 @@ class Scatter(Movement):
     """(x [K, ...], distinct int32 indices [W], rows [W, ...]): x with those rows replaced."""
 
     @property
-    def moved(self) -> Sequence[Value]:
+    def passed_on(self) -> Sequence[Value]:
         return self.operands[::2]
 
     def shape_from(self, *operands: TensorType) -> Shape:

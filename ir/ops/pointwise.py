@@ -1,17 +1,13 @@
 """Functions of one tensor, element by element. Quantized, each is a TABLE of its own `apply`."""
 
 import math
-from typing import TYPE_CHECKING, ClassVar
+from typing import ClassVar
 
 import numpy as np
 
-from ir.graph import Op, Value
-from ir.ops import binary
-from ir.ops.base import Expandable, require
-from ir.types import Array, TensorType
-
-if TYPE_CHECKING:
-    from ir.builder import Builder
+from ir.graph import Op
+from ir.ops.base import ChannelWise, Expandable, require
+from ir.types import Array, Bounds, TensorType
 
 
 class Pointwise(Op):
@@ -32,12 +28,6 @@ class Pointwise(Op):
 class Derived(Pointwise, Expandable):
     """A function that floating-point TOSA lacks."""
 
-    def formula(self, b: "Builder", x: Value) -> Value:
-        raise NotImplementedError
-
-    def expand(self, b: "Builder", *operands: Value) -> Value:
-        return self.formula(b, operands[0])
-
 
 class Requantize(Pointwise):
     """The same reals in the result's type: quantize, dequantize or rescale."""
@@ -46,10 +36,14 @@ class Requantize(Pointwise):
         return x
 
 
-class Clamp(Pointwise):
+class Clamp(Pointwise, ChannelWise):
     takes = "fi"
     low: float = -math.inf
     high: float = math.inf
+
+    @property
+    def bounds(self) -> Bounds:
+        return self.low, self.high
 
     def apply(self, x: Array) -> Array:
         return np.clip(x, self.low, self.high)
@@ -87,10 +81,12 @@ class _Ufunc(Pointwise):
 
 class Ceil(_Ufunc):
     function = np.ceil
+    gives_whole_numbers = True
 
 
 class Floor(_Ufunc):
     function = np.floor
+    gives_whole_numbers = True
 
 
 class Exp(_Ufunc):
@@ -137,65 +133,40 @@ class Erf(Pointwise):
 class Sqrt(_Ufunc, Derived):
     function = np.sqrt
 
-    def formula(self, b: "Builder", x: Value) -> Value:
-        return b.apply(binary.Pow(), x, 0.5)
-
 
 class Sign(_Ufunc, Derived):
     takes = "fi"
     function = np.sign
-
-    def formula(self, b: "Builder", x: Value) -> Value:
-        one, zero = b.scalar(1, x), b.scalar(0, x)
-        return b.select(b.greater(x, 0), one, b.select(b.greater(0, x), -1, zero))
+    gives_whole_numbers = True
 
 
 class Round(_Ufunc, Derived):
     """To the nearest integer, and halves to the even one."""
 
     function = np.rint
-
-    def formula(self, b: "Builder", x: Value) -> Value:
-        below = b.emit(Floor(), x)
-        rest, half = b.sub(x, below), b.mul(below, 0.5)
-        odd = b.greater(half, b.emit(Floor(), half))
-        up = b.select(odd, b.apply(binary.GreaterEqual(), rest, 0.5), b.greater(rest, 0.5))
-        return b.select(up, b.add(below, 1), below)
+    gives_whole_numbers = True
 
 
-class LeakyRelu(Derived):
+class LeakyRelu(Derived, ChannelWise):
     alpha: float
 
     def apply(self, x: Array) -> Array:
         return np.where(x > 0, x, x * self.alpha)
-
-    def formula(self, b: "Builder", x: Value) -> Value:
-        return b.select(b.greater(x, 0), x, b.mul(x, self.alpha))
 
 
 class Elu(Derived):
     def apply(self, x: Array) -> Array:
         return np.where(x > 0, x, np.expm1(x))
 
-    def formula(self, b: "Builder", x: Value) -> Value:
-        return b.select(b.greater(x, 0), x, b.sub(b.emit(Exp(), x), 1))
-
 
 class Softplus(Derived):
     def apply(self, x: Array) -> Array:
         return np.asarray(np.logaddexp(x, 0))
 
-    def formula(self, b: "Builder", x: Value) -> Value:
-        tail = b.emit(Exp(), b.emit(Negate(), b.emit(Abs(), x)))
-        return b.add(b.clamp(x, 0), b.emit(Log(), b.add(tail, 1)))
-
 
 class HardSwish(Derived):
     def apply(self, x: Array) -> Array:
         return np.asarray(x * np.clip(x + 3, 0, 6) / 6)
-
-    def formula(self, b: "Builder", x: Value) -> Value:
-        return b.mul(b.mul(x, b.clamp(b.add(x, 3), 0, 6)), 1 / 6)
 
 
 class Gelu(Derived):
@@ -208,27 +179,9 @@ class Gelu(Derived):
             curve = Erf().apply(x * math.sqrt(0.5))
         return np.asarray(0.5 * x * (1 + curve))
 
-    def formula(self, b: "Builder", x: Value) -> Value:
-        if self.approximate:
-            cubic = b.add(x, b.mul(b.mul(b.mul(x, x), x), 0.044715))
-            curve = b.emit(Tanh(), b.mul(cubic, math.sqrt(2 / math.pi)))
-        else:
-            curve = b.emit(Erf(), b.mul(x, math.sqrt(0.5)))
-        return b.mul(b.mul(x, 0.5), b.add(curve, 1))
-
 
 class Atan(_Ufunc, Derived):
     function = np.arctan
-
-    def formula(self, b: "Builder", x: Value) -> Value:
-        # Each step halves the angle; after three, the series' fourth term is near 1e-6.
-        t = b.clamp(x, -1e18, 1e18)
-        for _ in range(3):
-            t = b.div(t, b.add(b.emit(Sqrt(), b.add(b.mul(t, t), 1)), 1))
-        square, series = b.mul(t, t), b.scalar(-8 / 7, x)
-        for coefficient in (8 / 5, -8 / 3, 8):
-            series = b.add(b.mul(series, square), coefficient)
-        return b.mul(series, t)
 
 
 class FakeQuant(Derived):
@@ -247,12 +200,6 @@ class FakeQuant(Derived):
     def apply(self, x: Array) -> Array:
         scale, low, high = self.grid()
         return np.asarray(np.floor((np.clip(x, low, high) - low) * (1 / scale) + 0.5) * scale + low)
-
-    def formula(self, b: "Builder", x: Value) -> Value:
-        scale, low, high = self.grid()
-        inside = b.apply(binary.Minimum(), b.apply(binary.Maximum(), x, low), high)
-        steps = b.emit(Floor(), b.add(b.mul(b.sub(inside, low), 1 / scale), 0.5))
-        return b.add(b.mul(steps, scale), low)
 
 
 class Chain(Pointwise):

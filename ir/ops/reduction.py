@@ -1,15 +1,13 @@
 """Reductions. They keep their axes, at size 1."""
 
-from typing import TYPE_CHECKING, ClassVar
+from collections.abc import Sequence
+from typing import ClassVar
 
 import numpy as np
 
 from ir.graph import Op, Value
-from ir.ops.base import Expandable, require
+from ir.ops.base import ChannelWise, Expandable, require
 from ir.types import Array, TensorType
-
-if TYPE_CHECKING:
-    from ir.builder import Builder
 
 
 class Reduction(Op):
@@ -29,11 +27,23 @@ class Reduction(Op):
         return np.asarray(self.function.reduce(x, self.axes, keepdims=True), x.dtype)
 
 
-class ReduceSum(Reduction):
+class _Homogeneous(Reduction, ChannelWise):
+    def channel_sources(self) -> Array | None:
+        return None if self.result.rank - 1 in self.axes else super().channel_sources()
+
+
+class _Extreme(_Homogeneous):
+    @property
+    def passed_on(self) -> Sequence[Value]:
+        return self.operands
+
+
+class ReduceSum(_Homogeneous):
     function = np.add
+    magnifies_small_values = True  # it is mostly a norm's or a softmax's divisor
 
 
-class ReduceMean(Reduction):
+class ReduceMean(_Homogeneous):
     takes = "f"
 
     def evaluate(self, *operands: Array) -> Array:
@@ -41,11 +51,11 @@ class ReduceMean(Reduction):
         return np.asarray(x.mean(self.axes, np.float64, keepdims=True), x.dtype)
 
 
-class ReduceMax(Reduction):
+class ReduceMax(_Extreme):
     function = np.maximum
 
 
-class ReduceMin(Reduction):
+class ReduceMin(_Extreme):
     function = np.minimum
 
 
@@ -61,15 +71,6 @@ class ReduceAll(Reduction):
 
 class ReduceProduct(Reduction, Expandable):
     function = np.multiply
-
-    def expand(self, b: "Builder", *operands: Value) -> Value:
-        (x,) = operands
-        for axis in self.axes:
-            while x.shape[axis] > 1:
-                half, odd = divmod(x.shape[axis], 2)
-                pairs = b.mul(b.narrow(x, axis, 0, half), b.narrow(x, axis, half, half))
-                x = b.concat([pairs, b.narrow(x, axis, 2 * half, odd)], axis)
-        return x
 
 
 class ArgReduction(Reduction):

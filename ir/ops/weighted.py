@@ -27,6 +27,10 @@ class Weighted(Fusing):
     def bias(self) -> Value:
         return self.operands[2]
 
+    @property
+    def accumulates(self) -> bool:
+        return True
+
     def positions(self, x: Shape, weights: Shape) -> Shape:
         """The result's shape without its channels."""
         raise NotImplementedError
@@ -151,6 +155,10 @@ class TransposeConv(Weighted):
 
 class Matmul(Op):
     """[B, M, K] times [B, K, N], for two activations."""
+
+    @property
+    def accumulates(self) -> bool:
+        return True
 
     def infer(self, *operands: TensorType) -> TensorType:
         lhs, rhs = operands

@@ -8,8 +8,8 @@ from typing import Literal
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
-from ir.graph import Op
-from ir.ops.base import Padding, require
+from ir.graph import Value
+from ir.ops.base import ChannelWise, Padding, require
 from ir.ops.movement import padded
 from ir.types import Array, Shape, TensorType
 
@@ -50,7 +50,7 @@ def _require_image(x: TensorType) -> None:
     require(x.rank == 4 and x.is_real, f"it takes real images of rank 4, not {x}")
 
 
-class Pool(Op):
+class Pool(ChannelWise):
     """Padding takes no part in a window's result."""
 
     kernel: tuple[int, ...]
@@ -77,6 +77,10 @@ class Pool(Op):
 
 
 class MaxPool(Pool):
+    @property
+    def passed_on(self) -> Sequence[Value]:
+        return self.operands
+
     def evaluate(self, *operands: Array) -> Array:
         return self._fold(operands[0], np.maximum, -np.inf)
 
@@ -88,11 +92,19 @@ class AvgPool(Pool):
         return np.asarray(self._fold(x, np.add, 0) / counts)
 
 
-class Resize(Op):
+class Resize(ChannelWise):
     size: tuple[int, ...]
     mode: Literal["bilinear", "nearest"]
     align_corners: bool = False
     half_pixel: bool = False
+
+    @property
+    def passed_on(self) -> Sequence[Value]:
+        return self.operands if self.mode == "nearest" else ()
+
+    @property
+    def accumulates(self) -> bool:
+        return self.mode == "bilinear"
 
     def infer(self, *operands: TensorType) -> TensorType:
         (x,) = operands

@@ -12,7 +12,7 @@ _MOST_RUNS = 64
 
 def is_plain(op: Op) -> bool:
     """Whether a movement also leaves the stored type alone, so that nothing is rounded."""
-    moved = op.moved if isinstance(op, ops.Movement) else op.operands
+    moved = op.passed_on if isinstance(op, ops.Movement) else op.operands
     return all(value.type.quant == op.result.type.quant for value in moved)
 
 

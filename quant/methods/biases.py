@@ -9,8 +9,8 @@ import numpy as np
 from ir import ops
 from ir.graph import Graph, Op
 from ir.types import Array, TensorType
+from quant.measure.runner import Runner
 from quant.plan import Plan
-from quant.runner import Runner
 from quant.statistics import FloatModel
 from quant.weights import set_constant
 

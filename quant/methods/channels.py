@@ -8,7 +8,7 @@ from ir import ops
 from ir.evaluator import reads
 from ir.graph import Graph, Op, Value
 from ir.types import Array
-from quant.matching import per_channel_constant
+from quant.prepare.matching import per_channel_constant
 
 FIXED = 0
 """The class of the channels that must stay as they are."""

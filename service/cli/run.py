@@ -32,7 +32,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from tosaq.reference import Artifact, top1_percent
+    from tosaq.verify.artifact import Artifact, top1_percent
 
     try:
         report = json.loads((arguments.folder / "report.json").read_bytes())

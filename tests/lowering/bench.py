@@ -10,11 +10,12 @@ from ir.evaluator import evaluate_op
 from ir.graph import Graph
 from ir.types import Quantization, TensorType, quantized
 from ir.verifier import verify
-from lowering.cleanup import clean_up
-from lowering.flatbuffer import write_flatbuffer
-from lowering.legalize import legalize
-from lowering.mlir import write_mlir
-from lowering.pieces import Pieces
+from lowering.targets import TARGETS
+from lowering.tosa.chunks import ChunkedModel
+from lowering.tosa.cleanup import clean_up
+from lowering.tosa.flatbuffer import write_flatbuffer
+from lowering.tosa.legalize import legalize
+from lowering.tosa.mlir import write_mlir
 from tests.lowering import consumers
 
 CODES = ("int8", "int16")
@@ -24,7 +25,7 @@ KINDS = [("float32", "float32"), *MIXES]
 
 class Bench:
     def __init__(self, seed=0, target="tosa"):
-        self.rng, self.target = np.random.default_rng(seed), target
+        self.rng, self.target = np.random.default_rng(seed), TARGETS[target]
         self.graph = Graph()
         self.b = Builder(self.graph, layer="layer")
         self.feeds, self.reals, self.expected = [], {}, []
@@ -125,7 +126,9 @@ class Bench:
         for text in (self.mlir, consumers.read_back(self.flatbuffer)):
             consumers.validate(text, integer_only)
         whole = consumers.run_reference(self.flatbuffer, self.feeds)
-        in_pieces = Pieces(self.flatbuffer, ops_a_piece=5).run(consumers.run_reference, self.feeds)
+        in_pieces = ChunkedModel(self.flatbuffer, ops_a_piece=5).run(
+            consumers.run_reference, self.feeds
+        )
         np.testing.assert_equal(in_pieces, whole)
         return whole
 

@@ -3,8 +3,8 @@ import pytest
 
 from ir import ops
 from ir.types import quantized
-from lowering.cleanup import clean_up
-from lowering.flatbuffer import write_flatbuffer
+from lowering.tosa.cleanup import clean_up
+from lowering.tosa.flatbuffer import write_flatbuffer
 from tests.lowering import consumers
 from tests.lowering.bench import Bench
 
@@ -17,7 +17,7 @@ def cleaned(build, kind="int8"):
     bench = Bench()
     bench.expect(build(bench, bench.b, bench.input((1, 7, 7, 4), kind)), None)
     before = bench.lower(clean=False).run()
-    clean_up(bench.graph, "tosa")
+    clean_up(bench.graph, bench.target)
     np.testing.assert_array_equal(
         consumers.run_reference(write_flatbuffer(bench.graph), bench.feeds), before
     )

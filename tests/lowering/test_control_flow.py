@@ -8,10 +8,10 @@ from ir.evaluator import Evaluator
 from ir.graph import Graph
 from ir.types import TensorType, quantized
 from ir.verifier import verify
-from lowering.dialect import Tosa
-from lowering.flatbuffer import write_flatbuffer
-from lowering.mlir import write_mlir
-from lowering.scf import convert_to_scf
+from lowering.tosa.dialect import Tosa
+from lowering.tosa.flatbuffer import write_flatbuffer
+from lowering.tosa.mlir import write_mlir
+from lowering.tosa.scf import convert_to_scf
 from tests.lowering import consumers
 from tests.lowering.bench import Bench
 

@@ -5,7 +5,7 @@ import pytest
 
 import tosaq
 from tests.tflite_files import LiteFile, options, run_on_litert
-from tosaq.reference import Artifact
+from tosaq.verify.artifact import Artifact
 
 SHAPE = (1, 48, 48, 8)
 ONE_STEP = {"strideW": 1, "strideH": 1}

@@ -3,7 +3,7 @@ import pytest
 
 from ir import ops
 from ir.types import TensorType, quantized
-from lowering.conversions.tables import fit_segments
+from lowering.tosa.conversions.tables import fit_segments
 from tests.lowering.bench import CODES, MIXES, Bench
 
 SMOOTH = [

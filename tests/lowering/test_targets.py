@@ -1,4 +1,5 @@
 import importlib.util
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -7,14 +8,14 @@ from ir import ops
 from ir.errors import TosaqError
 from ir.graph import GenericOp, Op
 from ir.printer import print_graph
-from lowering import vela
-from lowering.legalize import conversion_for
-from lowering.targets import check_target, takes_int16
+from lowering.targets import TARGETS, vela
+from lowering.tosa.dry_run import check_target
+from lowering.tosa.legalize import conversion_for
 from tests.lowering.bench import Bench
 
 NO_PADDING = ((0, 0), (0, 0))
 IMAGE = (1, 8, 8, 4)
-NPUS = list(vela.ACCELERATORS)
+NPUS = ["ethos-u85", "ethos-u55"]
 
 
 def test_every_op_has_a_conversion():
@@ -101,7 +102,7 @@ def refusal_before_calibration(build, target, scheme):
     build(bench, "float32")
     before = print_graph(bench.graph)
     with pytest.raises(TosaqError, match="'culprit'") as refusal:
-        check_target(bench.graph, target, scheme)
+        check_target(bench.graph, TARGETS[target], scheme)
     assert print_graph(bench.graph) == before
     return refusal.value
 
@@ -111,11 +112,11 @@ def test_what_we_refuse_for_an_npu_vela_refuses_too(monkeypatch, words, build, t
     refusal = refusal_before_calibration(build, target, "int8" if kind == "int8" else "int16x8")
     assert (refusal.code, words in refusal.detail) == ("unsupported_on_target", True)
 
-    monkeypatch.setattr("lowering.limits._ethos_problems", lambda op, target: [])
+    monkeypatch.setitem(TARGETS, target, replace(TARGETS[target], problems=lambda *_: ()))
     bench = Bench(target=target)
     build(bench, kind)
     with pytest.raises(TosaqError, match=r"Vela cannot compile .* could not run on NPU"):
-        vela.estimate(bench.lower().flatbuffer, target)
+        vela.estimate(bench.lower().flatbuffer, TARGETS[target])
 
 
 @pytest.mark.parametrize("scheme", ["int8", "float32"])
@@ -126,7 +127,7 @@ def test_limits_of_tosa_itself(words, scheme):
 
 def test_an_npu_takes_no_floats():
     with pytest.raises(TosaqError, match="no floating point"):
-        check_target(Bench().graph, "ethos-u85", "float32")
+        check_target(Bench().graph, TARGETS["ethos-u85"], "float32")
 
 
 # Vela cannot compile these for the Ethos-U55 in the form that they have for other targets.
@@ -154,7 +155,7 @@ def test_forms_that_vela_lacks_on_the_u55(build):
     bench = Bench(target="tosa")
     build(bench, "int8")
     with pytest.raises(TosaqError, match="could not run on NPU"):
-        vela.estimate(bench.lower().flatbuffer, "ethos-u55")
+        vela.estimate(bench.lower().flatbuffer, TARGETS["ethos-u55"])
 
 
 @pytest.mark.parametrize("kind", ["int8", "int16"])
@@ -164,9 +165,9 @@ def test_what_we_accept_vela_compiles(target, kind):
     for build in ON_ANY_NPU:
         build(real, "float32")
         build(bench, kind)
-    check_target(real.graph, target, "int8" if kind == "int8" else "int16x8")
+    check_target(real.graph, TARGETS[target], "int8" if kind == "int8" else "int16x8")
     bench.check()
-    found = vela.estimate(bench.flatbuffer, target)
+    found = vela.estimate(bench.flatbuffer, TARGETS[target])
     assert found["accelerator"].startswith(target)
     assert min(found["cycles"], found["sram_kib"], found["flash_kib"]) > 0
 
@@ -178,7 +179,7 @@ def test_the_u55_reverses_and_searches_any_axis():
     bench.case(ops.ArgMin((1,)), x)
     bench.case(ops.Gather(2), x, bench.const([[3, 0], [1, 2]]), out="int8")
     bench.check()
-    assert vela.estimate(bench.flatbuffer, "ethos-u55")
+    assert vela.estimate(bench.flatbuffer, TARGETS["ethos-u55"])
 
 
 def test_a_sum_at_equal_scales_is_one_op_on_the_u55():
@@ -187,20 +188,26 @@ def test_a_sum_at_equal_scales_is_one_op_on_the_u55():
         x, y = (bench.input(IMAGE, "int8", -high, high) for high in (1, other_scale))
         bench.case(ops.Add(), x, y, out="int8")
         bench.check()
-        return vela.estimate(bench.flatbuffer, "ethos-u55")["cycles"]
+        return vela.estimate(bench.flatbuffer, TARGETS["ethos-u55"])["cycles"]
 
     assert cycles(1) == cycles(0.7)
 
 
 def test_no_estimate_without_vela(monkeypatch):
     monkeypatch.setattr(importlib.util, "find_spec", lambda name: None)
-    assert vela.estimate(b"", "ethos-u55") is None
+    assert vela.estimate(b"", TARGETS["ethos-u55"]) is None
 
 
 def test_which_ops_may_be_widened():
     kinds = [ops.Softmax(), ops.Add(), ops.Clamp(), ops.Tanh(), ops.Matmul()]
-    assert all(takes_int16(op, "ethos-u85") for op in kinds)
-    assert [takes_int16(op, "ethos-u55") for op in kinds] == [True, True, True, False, False]
+    assert all(TARGETS["ethos-u85"].capabilities.takes_int16(op) for op in kinds)
+    assert [TARGETS["ethos-u55"].capabilities.takes_int16(op) for op in kinds] == [
+        True,
+        True,
+        True,
+        False,
+        False,
+    ]
 
 
 @pytest.mark.parametrize("target", NPUS)
@@ -213,4 +220,4 @@ def test_a_mean_of_int16_maps_is_neither_widened_nor_transposed(target, has_int4
     bench.check()
     assert "reduce_sum" not in bench.kinds()
     assert (b"i48" in bench.mlir) == has_int48
-    assert vela.estimate(bench.flatbuffer, target)["cycles"] > 0
+    assert vela.estimate(bench.flatbuffer, TARGETS[target])["cycles"] > 0

@@ -3,9 +3,9 @@ import pytest
 
 from ir import ops
 from ir.printer import print_graph
-from lowering.flatbuffer import write_flatbuffer
-from lowering.mlir import write_mlir
-from lowering.scf import convert_to_scf
+from lowering.tosa.flatbuffer import write_flatbuffer
+from lowering.tosa.mlir import write_mlir
+from lowering.tosa.scf import convert_to_scf
 from tests.lowering import consumers
 from tests.lowering.bench import Bench
 

@@ -5,8 +5,8 @@ import pytest
 
 from ir import ops
 from ir.types import TensorType
-from quant.lift import lift
-from quant.prepare import prepare_lifting
+from quant.prepare.lift import lift
+from quant.prepare.prepare_lifting import prepare_lifting
 from tests.graphs import after, build, dense, noise
 
 ROWS = (2, 5, 8)

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from ir import ops
-from quant.prepare import prepare_lifting
+from quant.prepare.prepare_lifting import prepare_lifting
 from tests.graphs import after, build, conv, dense, noise
 
 IMAGE = (1, 9, 9, 4)

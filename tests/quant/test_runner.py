@@ -4,8 +4,8 @@ import pytest
 from ir import ops
 from ir.evaluator import Evaluator
 from ir.types import quantized
-from quant.lift import lift_chains
-from quant.runner import Kernel, Runner
+from quant.measure.runner import Kernel, Runner
+from quant.prepare.lift import lift_chains
 from tests.graphs import build, conv, dense, inputs_for, noise
 
 SAME = ((1, 1), (1, 1))

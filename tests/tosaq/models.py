@@ -4,7 +4,7 @@ import numpy as np
 
 import tosaq
 from tests.tflite_files import LiteFile, options, run_on_litert
-from tosaq.reference import Artifact
+from tosaq.verify.artifact import Artifact
 
 IMAGE = (1, 10, 10, 3)
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import tosaq
-from quant.runner import Runner
+from quant.measure.runner import Runner
 from tests.tflite_files import LiteFile, options, run_on_litert
 from tests.tosaq.models import (
     convert,

@@ -49,7 +49,7 @@ def test_events_artifacts_and_report_tell_one_story(cnn, tmp_path):
 
 
 def test_the_bytes_depend_on_no_thread_count_and_min_max_on_no_order(cnn, monkeypatch):
-    monkeypatch.setattr("quant.cost.Cost.is_parallel", True)
+    monkeypatch.setattr("quant.measure.cost.Cost.is_parallel", True)
     one, three = (tosaq.quantize(cnn, images(30), {"effort": "best"}, threads=n) for n in (1, 3))
     assert one.artifacts["model.tosa"] == three.artifacts["model.tosa"]
     forward, backward = (convert(cnn, images(30)[::step], effort="fast") for step in (1, -1))

@@ -11,9 +11,9 @@ from PIL import Image, ImageOps, UnidentifiedImageError
 
 from ir.limits import Limits
 from ir.types import Array, Shape
-from tosaq.options import Preprocess
 from tosaq.uploads.archives import new_file
 from tosaq.uploads.columns import BadSamples, Column, TooLarge, on_disk
+from tosaq.uploads.preprocess import Preprocess
 
 _FORMATS = ("JPEG", "PNG", "BMP", "WEBP")
 _SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".webp", ".heic", ".avif", ".tif", ".tiff")

@@ -14,10 +14,10 @@ from ir.errors import TosaqError
 from ir.importers.request import OpenShape
 from ir.limits import Limits
 from ir.types import Array, Shape
-from tosaq.options import Preprocess
 from tosaq.uploads import archives, columns
 from tosaq.uploads.columns import BadSamples, Column, Key, TooLarge
 from tosaq.uploads.images import Images
+from tosaq.uploads.preprocess import Preprocess
 
 Data = str | os.PathLike[str] | bytes | Iterable[Any] | Callable[[], Iterable[Any]]
 Sample = tuple[Array, ...]

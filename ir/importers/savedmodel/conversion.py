@@ -12,8 +12,8 @@ from ir.graph import Graph, Op, Region, State, Value
 from ir.importers.request import ImportRequest
 from ir.importers.savedmodel import source
 from ir.importers.savedmodel.converters import CONVERTERS, LISTS, WRITES
+from ir.importers.savedmodel.converters.context import ConversionContext
 from ir.importers.savedmodel.converters.lists import TensorList
-from ir.importers.savedmodel.converters.site import Site
 from ir.importers.savedmodel.source import kind
 from ir.ops.base import require
 from ir.refusals import Refusals
@@ -98,7 +98,7 @@ class _Conversion:
             raise source.too_large("ops", self._request.limits.graph_ops)
 
     def _convert(self, op: Op, target: Region) -> None:
-        b = Site(self._graph, target.end, op, self._constants, self._request)
+        b = ConversionContext(self._graph, target.end, op, self._constants, self._request)
         try:
             results = self._results(b, op)
             require(len(results) == len(op.results), "it has the wrong number of results")
@@ -118,7 +118,7 @@ class _Conversion:
                 self._named.add(old)
                 new.name = old.name
 
-    def _results(self, b: Site, op: Op) -> Sequence[Meaning]:
+    def _results(self, b: ConversionContext, op: Op) -> Sequence[Meaning]:
         name, operands = kind(op), self._items(op.operands)
         if isinstance(op, ops.Const):
             return b.insert(op.detached(), (), [op.result.type])
@@ -140,7 +140,7 @@ class _Conversion:
             return [variable] * len(op.results)
         return result if isinstance(result, list | tuple) else [result]
 
-    def _variable(self, b: Site, op: Op, saved: Value) -> _Variable:
+    def _variable(self, b: ConversionContext, op: Op, saved: Value) -> _Variable:
         if not any(kind(u) in WRITES and u.operands[0] is op.result for u in op.result.uses):
             return _Variable(saved)
         graph, name = self._graph, op.layer
@@ -166,7 +166,7 @@ class _Conversion:
             self._convert(op, target)
         return [*self._items(body.outputs), *(variable.held for variable in written)]
 
-    def _branch(self, b: Site, op: Op, condition: Value) -> list[Item]:
+    def _branch(self, b: ConversionContext, op: Op, condition: Value) -> list[Item]:
         condition, written = b.reshape(condition, ()), self._written(op)
         before = [variable.held for variable in written]
         if (holds := self._constants.of(condition)) is not None:
@@ -185,7 +185,7 @@ class _Conversion:
         results = b.insert(ops.If(), [condition], [v.type for v in regions[0].outputs], regions)
         return _store(written, _unflatten(sides[0], results))
 
-    def _loop(self, b: Site, op: Op, operands: list[Item]) -> list[Item]:
+    def _loop(self, b: ConversionContext, op: Op, operands: list[Item]) -> list[Item]:
         """Shapes that change from step to step are static only once the loop is unrolled."""
         written = self._written(op)
         carried = [*operands, *(variable.held for variable in written)]
@@ -205,7 +205,9 @@ class _Conversion:
                 carried = self._enter(body, b.region_here, carried, written)
             raise
 
-    def _rolled(self, b: Site, op: Op, carried: list[Item], written: list[_Variable]) -> list[Item]:
+    def _rolled(
+        self, b: ConversionContext, op: Op, carried: list[Item], written: list[_Variable]
+    ) -> list[Item]:
         def convert(body: Region) -> tuple[Region, list[Item]]:
             tensors = [each for each in map(_tensor_of, carried) if each is not None]
             region = Region(Value(self._graph.fresh_name(v.name), v.type.real) for v in tensors)

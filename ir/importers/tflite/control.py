@@ -8,13 +8,13 @@ from ir.errors import InvalidOp, Unsupported
 from ir.graph import Value
 from ir.importers.tflite.file import Operator, Subgraph, Tensor
 from ir.importers.tflite.node import Converter, Entry, Node
-from ir.importers.tflite.plan import Plan, Variable, variable_of
+from ir.importers.tflite.selection import Selection, Variable, variable_of
 from ir.ops.base import require
 from ir.types import TensorType
 
 
 def written_variables(
-    plan: Plan, operators: Sequence[Operator], handles: Mapping[Tensor, Entry]
+    selection: Selection, operators: Sequence[Operator], handles: Mapping[Tensor, Entry]
 ) -> dict[Variable, Tensor]:
     """The variables that those ops assign to, each with one of the tensors that it is given."""
     handles, found = dict(handles), {}
@@ -26,15 +26,17 @@ def written_variables(
             found[given[0]] = op.reads[1]
         elif op.name == "WHILE":
             handles |= {t: h for t, h in zip(op.outputs, given, strict=False) if h}
-        for graph in plan.callees(op) if op.name != "CALL_ONCE" else ():
+        for graph in selection.callees(op) if op.name != "CALL_ONCE" else ():
             pairs = zip(graph.inputs[::-1], given[::-1], strict=False)  # a branch's index is first
-            found |= written_variables(plan, plan.ops[graph], {t: h for t, h in pairs if h})
+            found |= written_variables(
+                selection, selection.ops[graph], {t: h for t, h in pairs if h}
+            )
     return found
 
 
 def _written_inside(n: Node) -> list[Variable]:
     handles = {tensor: n.scope.entry(tensor) for tensor in n.op.reads if tensor.dtype == "resource"}
-    written = list(written_variables(n.conversion.plan, [n.op], handles))
+    written = list(written_variables(n.conversion.selection, [n.op], handles))
     if not n.conversion.state_types.keys() >= set(written):
         raise Unsupported("it sets a variable's first value in a loop or a branch")
     return written
@@ -42,7 +44,7 @@ def _written_inside(n: Node) -> list[Variable]:
 
 def callees(n: Node, table: str) -> list[Subgraph]:
     require(n.options(table) is n.op.options and n.op.calls, "it names no subgraph")
-    return n.conversion.plan.callees(n.op)
+    return n.conversion.selection.callees(n.op)
 
 
 def _run(
@@ -90,7 +92,7 @@ def _while(n: Node) -> list[Entry]:
         return args, dict(zip(written, values[len(carried) :], strict=True))
 
     def goes_on(b: Builder, values: Sequence[Value]) -> list[Value]:
-        if any(map(n.conversion.plan.writes_variables, n.conversion.plan.ops[condition])):
+        if any(map(n.conversion.selection.writes_variables, n.conversion.selection.ops[condition])):
             raise Unsupported("its condition writes a variable")
         return [b.reshape(_run(n, condition, b, *unpack(values), [0])[0], ())]
 

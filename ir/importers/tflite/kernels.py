@@ -8,7 +8,7 @@ from typing import Any
 from ai_edge_litert.interpreter import OpResolverType
 
 from ir.importers.tflite.file import Operator, Tensor
-from ir.importers.tflite.plan import Plan
+from ir.importers.tflite.selection import Selection
 from ir.importers.tflite.tensors import FLOATS, holds_codes
 
 _WRONG_REFERENCE = {"SUM", "LOCAL_RESPONSE_NORMALIZATION"}  # ignores scales; is a channel short
@@ -22,11 +22,11 @@ _COMPARISONS = ("EQUAL", "NOT_EQUAL", "GREATER", "GREATER_EQUAL", "LESS", "LESS_
 _NEED_SCALES = (*_COMPARISONS, "ADD", "SUB", "SQUARED_DIFFERENCE")
 
 
-def resolvers(plan: Plan) -> list[Any]:
+def resolvers(selection: Selection) -> list[Any]:
     """Sets of kernels to try in turn, since some ops have no reference kernel."""
-    used = {op.name for operators in plan.ops.values() for op in operators}
+    used = {op.name for operators in selection.ops.values() for op in operators}
     plain = OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES
-    if not plan.is_quantized:
+    if not selection.is_quantized:
         return [OpResolverType.AUTO, plain]
     exact = [] if used & _WRONG_REFERENCE else [OpResolverType.BUILTIN_REF]
     return [*exact, plain, OpResolverType.AUTO]

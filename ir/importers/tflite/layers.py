@@ -10,11 +10,11 @@ from ir import ops
 from ir.builder import Builder
 from ir.errors import Unsupported
 from ir.graph import Value
+from ir.importers.decompositions import arithmetic, linear
 from ir.importers.tflite.elementwise import clamped, finite, fused_bounds
 from ir.importers.tflite.node import Converter, Node
 from ir.importers.tflite.tensors import Constant
 from ir.ops.base import require
-from ir.recipes import arithmetic, linear
 from ir.types import Array, Quantization, Shape, TensorType, quantized
 
 

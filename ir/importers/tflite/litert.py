@@ -15,30 +15,30 @@ from ir.errors import TosaqError
 from ir.graph import Graph, Value
 from ir.importers.tflite import kernels
 from ir.importers.tflite.file import Subgraph, Tensor
-from ir.importers.tflite.plan import Plan
-from ir.native import quiet_native_code
+from ir.importers.tflite.selection import Selection
 from ir.types import Array, Shape, TensorType, quantized
 
 
 class LiteRtModel:
     """Reference kernels for a quantized file, and XNNPACK on one thread for a float one."""
 
-    def __init__(self, graph: Graph) -> None:
-        """`graph` is what `read` made of the file."""
-        plan: Plan = graph.notes["tflite_plan"]
+    def __init__(self, selection: Selection, graph: Graph) -> None:
+        """`graph` is what `read` made of that part of the file. LiteRT is shown nothing else."""
         given = dict(zip(graph.input_names, graph.body.args, strict=True))
-        self._shapes = [given[name].shape for name in plan.inputs]
-        self._first_types = [_first_type(given[name]) for name in plan.inputs]
-        self._input_types = [_port_type(tensor) for tensor in plan.inputs.values()]
-        self._output_types = [_port_type(tensor) for tensor in plan.outputs.values()]
+        self._shapes = [given[name].shape for name in selection.inputs]
+        self._first_types = [_first_type(given[name]) for name in selection.inputs]
+        self._input_types = [_port_type(tensor) for tensor in selection.inputs.values()]
+        self._output_types = [_port_type(tensor) for tensor in selection.outputs.values()]
         self._output_shapes = [value.shape for value in graph.body.outputs]
-        self._resolvers = kernels.resolvers(plan)
-        self._has_resources = any(map(plan.writes_variables, plan.ops[plan.main]))
-        for op in (op for operators in plan.ops.values() for op in operators):
+        self._resolvers = kernels.resolvers(selection)
+        self._has_resources = any(map(selection.writes_variables, selection.ops[selection.main]))
+        for op in (op for operators in selection.ops.values() for op in operators):
             if hazard := kernels.hazard(op):
                 raise _failure(f"{op.name} at {op.layer!r} {hazard}")
-        with _quiet_or_failed():
-            packer = _Packer(plan, dict(zip(plan.inputs.values(), self._shapes, strict=True)))
+        with _or_failed():
+            packer = _Packer(
+                selection, dict(zip(selection.inputs.values(), self._shapes, strict=True))
+            )
             self._content = packer.content()
         self._inputs, self._outputs = packer.inputs, packer.outputs
         self._interpreter: Any = None
@@ -49,7 +49,7 @@ class LiteRtModel:
         inputs = [type.decode(type.encode(real)) for type, real in pairs]
         while True:
             try:
-                with _quiet_or_failed():
+                with _or_failed():
                     results = self._invoke(inputs)
             except TosaqError:
                 if len(self._resolvers) == 1:
@@ -95,10 +95,9 @@ def _port_type(tensor: Tensor) -> TensorType:
 
 
 @contextmanager
-def _quiet_or_failed() -> Iterator[None]:
+def _or_failed() -> Iterator[None]:
     try:
-        with quiet_native_code():
-            yield
+        yield
     except (RuntimeError, ValueError, TypeError, MemoryError) as error:
         raise _failure(" ".join(str(error).split())[:300].rstrip(".")) from None
 
@@ -106,17 +105,19 @@ def _quiet_or_failed() -> Iterator[None]:
 class _Packer:
     """Writes the planned part of the file anew, so that LiteRT sees only what was checked."""
 
-    def __init__(self, plan: Plan, shapes: dict[Tensor, Shape]) -> None:
+    def __init__(self, selection: Selection, shapes: dict[Tensor, Shape]) -> None:
         self._shapes = shapes
         self._model = schema.ModelT(3, operatorCodes=[], buffers=[schema.BufferT()])
         self._buffers: dict[int, int] = {}
         self._codes: dict[int, int] = {}
-        graphs = [schema.SubGraphT(tensors=[], operators=[]) for _ in plan.model.subgraphs]
-        for index, graph in enumerate(plan.model.subgraphs):
-            if graph in plan.ops and graph is not plan.main:
-                graphs[index] = self._subgraph(plan, graph, graph.inputs, graph.outputs)
-        wanted = list(plan.outputs.values())
-        graphs[0] = self._subgraph(plan, plan.main, list(shapes), wanted)  # no op calls the first
+        graphs = [schema.SubGraphT(tensors=[], operators=[]) for _ in selection.model.subgraphs]
+        for index, graph in enumerate(selection.model.subgraphs):
+            if graph in selection.ops and graph is not selection.main:
+                graphs[index] = self._subgraph(selection, graph, graph.inputs, graph.outputs)
+        wanted = list(selection.outputs.values())
+        graphs[0] = self._subgraph(
+            selection, selection.main, list(shapes), wanted
+        )  # no op calls the first
         self._model.subgraphs = graphs
         self.inputs, self.outputs = graphs[0].inputs, graphs[0].outputs
         graphs[0].outputs = list(dict.fromkeys(self.outputs))
@@ -128,7 +129,7 @@ class _Packer:
         return bytes(memoryview(builder.Bytes)[builder.Head() :])
 
     def _subgraph(
-        self, plan: Plan, graph: Subgraph, inputs: list[Tensor], outputs: list[Tensor]
+        self, selection: Selection, graph: Subgraph, inputs: list[Tensor], outputs: list[Tensor]
     ) -> Any:
         places: dict[Tensor, int] = {}
         tensors: list[Any] = []
@@ -143,7 +144,7 @@ class _Packer:
             return places[tensor]
 
         operators = []
-        for op in plan.ops[graph]:
+        for op in selection.ops[graph]:
             packed = copy.copy(op.source)
             if id(op.code) not in self._codes:
                 self._codes[id(op.code)] = len(self._model.operatorCodes)

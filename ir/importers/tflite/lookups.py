@@ -5,9 +5,9 @@ import numpy as np
 from ir import ops
 from ir.builder import normal_axis
 from ir.graph import Value
+from ir.importers.decompositions import indexing, ranking
 from ir.importers.tflite.node import Converter, Node
 from ir.ops.base import require
-from ir.recipes import indexing, ranking
 
 
 def _indices(n: Node, index: int, *bounds: int) -> Value:

@@ -17,7 +17,7 @@ from ir.graph import Graph, Op, Value
 from ir.importers.request import ImportRequest
 from ir.importers.tflite import file
 from ir.importers.tflite.file import Operator, Subgraph, Tensor
-from ir.importers.tflite.plan import Plan, Variable
+from ir.importers.tflite.selection import Selection, Variable
 from ir.importers.tflite.tensors import (
     FLOATS,
     Constant,
@@ -56,7 +56,7 @@ class AlreadyRefused(Exception):
 class Conversion:
     """What all the subgraphs of one import share."""
 
-    plan: Plan
+    selection: Selection
     graph: Graph
     request: ImportRequest
     converters: Mapping[str, Converter]
@@ -99,7 +99,7 @@ class Conversion:
                 self.request.check_size(op.layer, value.type)
 
     def invalid(self, subject: str, problem: object) -> TosaqError:
-        resized = any(t.open_axes or not t.has_rank for t in self.plan.inputs.values())
+        resized = any(t.open_axes or not t.has_rank for t in self.selection.inputs.values())
         way_out = (
             "Check the inputs' shapes (option input_shapes), or export" if resized else "Export"
         )
@@ -123,7 +123,7 @@ class Scope:
             return self.entries[tensor]
         if not tensor.is_variable:
             return self.conversion.constant(tensor, self.graph)
-        if self.graph is not self.conversion.plan.main:
+        if self.graph is not self.conversion.selection.main:
             raise Unsupported("it keeps state inside a loop or a branch")
         require(tensor.data is None, f"the state {tensor.layer!r} is a constant")
         type = self.conversion.type_of(tensor)
@@ -274,8 +274,8 @@ class Node:
         scope = Scope(self.conversion, graph, b.before)
         inner = Node(scope, self.op)
         scope.entries = {t: inner.stored_as(a, t) for t, a in zip(graph.inputs, args, strict=True)}
-        scope.convert(self.conversion.plan.ops[graph])
-        if not self.conversion.refused.isdisjoint(self.conversion.plan.ops[graph]):
+        scope.convert(self.conversion.selection.ops[graph])
+        if not self.conversion.refused.isdisjoint(self.conversion.selection.ops[graph]):
             raise AlreadyRefused
         return scope, [scope.entry(tensor) for tensor in graph.outputs]
 
@@ -312,8 +312,8 @@ class Node:
         op = value.op
         if value.type.quant or isinstance(op, ops.Const | ops.ControlFlow) or op not in self.b.made:
             return False
-        if isinstance(op, ops.Movement) and len(op.moved) == 1:
-            (moved,) = op.moved
+        if isinstance(op, ops.Movement) and len(op.passed_on) == 1:
+            (moved,) = op.passed_on
             if len(moved.uses) > 1 or not self._adopts(moved, like):
                 return False
         value.type = like.with_shape(value.shape)

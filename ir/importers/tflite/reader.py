@@ -17,7 +17,7 @@ from ir.importers.tflite.control import written_variables
 from ir.importers.tflite.converters import CONVERTERS
 from ir.importers.tflite.file import Tensor
 from ir.importers.tflite.node import Conversion, Entry, Scope
-from ir.importers.tflite.plan import Plan, Variable
+from ir.importers.tflite.selection import Selection, Variable
 from ir.importers.tflite.tensors import Constant, holds_codes, type_problem
 from ir.ops.base import require
 from ir.refusals import way_around
@@ -25,38 +25,41 @@ from ir.rewrite import drop_dead_code
 from ir.types import Array, TensorType
 
 
-def read(path: Path, graph: Graph, request: ImportRequest) -> Counter[str]:
+def select(path: Path, request: ImportRequest) -> Selection:
+    """Parses the file, and takes the part that the request's signature and outputs reach."""
+    return Selection(file.parse(path, request.limits), request)
+
+
+def read(selection: Selection, graph: Graph, request: ImportRequest) -> Counter[str]:
     """Fills an empty graph, and counts the ops that were converted, by their names in the file."""
-    plan = Plan(file.parse(path, request.limits), request)
-    conversion = Conversion(plan, graph, request, CONVERTERS, plan.is_quantized)
+    conversion = Conversion(selection, graph, request, CONVERTERS, selection.is_quantized)
     _refuse_unknown(conversion)
     reader = _Reader(conversion)
     reader.add_inputs()
-    reader.scope.convert([op for op in plan.ops[plan.main] if op.name == "CALL_ONCE"])
+    reader.scope.convert([op for op in selection.ops[selection.main] if op.name == "CALL_ONCE"])
     _raise_refusals(conversion)
     reader.add_state_inputs()
-    reader.scope.convert([op for op in plan.ops[plan.main] if op.name != "CALL_ONCE"])
+    reader.scope.convert([op for op in selection.ops[selection.main] if op.name != "CALL_ONCE"])
     _raise_refusals(conversion)
     reader.add_outputs()
     drop_dead_code(graph)
-    graph.notes["tflite_plan"] = plan  # all that LiteRT will be shown of the file
     return conversion.counts
 
 
 def _raise_refusals(conversion: Conversion) -> None:
     if conversion.refusals:
-        names = conversion.plan.last_sound_tensors(conversion.refused)
+        names = conversion.selection.last_sound_tensors(conversion.refused)
         conversion.refusals.raise_any(way_around(names))
 
 
 def _refuse_unknown(conversion: Conversion) -> None:
-    plan = conversion.plan
-    for kind, ports in (("the input", plan.inputs), ("the output", plan.outputs)):
+    selection = conversion.selection
+    for kind, ports in (("the input", selection.inputs), ("the output", selection.outputs)):
         for name, tensor in ports.items():
             if problem := type_problem(tensor):
                 conversion.refusals.add(name, kind, problem)
-    for outer in plan.ops[plan.main]:
-        for op in plan.within([outer]):
+    for outer in selection.ops[selection.main]:
+        for op in selection.within([outer]):
             problem = next(filter(None, map(type_problem, (*op.reads, *op.outputs))), None)
             if op.name not in CONVERTERS:
                 problem = _why_unknown(op) + (f", and {problem}" if problem else "")
@@ -74,9 +77,13 @@ def _why_unknown(op: file.Operator) -> str:
 
 class _Reader:
     def __init__(self, conversion: Conversion) -> None:
-        self._conversion, self._plan, self._graph = conversion, conversion.plan, conversion.graph
-        self.scope = Scope(conversion, self._plan.main, self._graph.body.end)
-        self._port_names = Counter([*self._plan.inputs, *self._plan.outputs])
+        self._conversion, self._selection, self._graph = (
+            conversion,
+            conversion.selection,
+            conversion.graph,
+        )
+        self.scope = Scope(conversion, self._selection.main, self._graph.body.end)
+        self._port_names = Counter([*self._selection.inputs, *self._selection.outputs])
         self._states: dict[Variable | Tensor, tuple[State, TensorType]] = {}
 
     @contextmanager
@@ -95,7 +102,7 @@ class _Reader:
         return self._graph.add_input(name, type)
 
     def add_inputs(self) -> None:
-        request, inputs = self._conversion.request, self._plan.inputs
+        request, inputs = self._conversion.request, self._selection.inputs
         shapes = request.settle_shapes(
             {name: _open_shape(t, name in request.input_shapes) for name, t in inputs.items()}
         )
@@ -106,8 +113,8 @@ class _Reader:
                 self.scope.entries[tensor] = b.cast(self._add_input(name, stored), type.real.dtype)
 
     def add_state_inputs(self) -> None:
-        conversion, operators = self._conversion, self._plan.ops[self._plan.main]
-        for key, tensor in written_variables(self._plan, operators, {}).items():
+        conversion, operators = self._conversion, self._selection.ops[self._selection.main]
+        for key, tensor in written_variables(self._selection, operators, {}).items():
             name = key[1].decode(errors="replace") or tensor.layer
             conversion.variables[key] = self._add_state(key, name, tensor)
             conversion.state_types[key] = self._states[key][1]
@@ -141,7 +148,7 @@ class _Reader:
         return real
 
     def add_outputs(self) -> None:
-        for name, tensor in self._plan.outputs.items():
+        for name, tensor in self._selection.outputs.items():
             with self._port("output", name) as b:
                 value = self.scope.value(self.scope.entry(tensor), name)
                 require(value.type.size, f"its shape {list(value.shape)} is empty")

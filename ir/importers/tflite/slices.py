@@ -6,10 +6,10 @@ from ir import ops
 from ir.builder import ints
 from ir.errors import Unsupported
 from ir.graph import Value
+from ir.importers.decompositions import indexing
 from ir.importers.tflite.elementwise import clamped
 from ir.importers.tflite.node import RUN_TIME_SHAPE, Converter, Node, OpenSlice
 from ir.ops.base import require
-from ir.recipes import indexing
 
 Index = int | Value
 _MOST_BOUNDS = 16

@@ -10,12 +10,12 @@ from ir import ops
 from ir.builder import Builder
 from ir.errors import Unsupported
 from ir.graph import Value
+from ir.importers.decompositions import indexing, layout
 from ir.importers.tflite.control import callees
 from ir.importers.tflite.file import numbers
 from ir.importers.tflite.node import Converter, Node
 from ir.importers.tflite.shapes import fill_operand
 from ir.ops.base import require
-from ir.recipes import indexing, layout
 from ir.types import Array
 
 _MOST_TAPS = 1024
@@ -105,7 +105,7 @@ def _scatter(n: Node) -> Value:
     (x, _, updates), o, b = n.inputs(3), n.options("StablehloScatter"), n.b
     (body,) = callees(n, "StablehloScatter")
     steps = [
-        (op.name.removeprefix("STABLEHLO_"), {*op.reads}) for op in n.conversion.plan.ops[body]
+        (op.name.removeprefix("STABLEHLO_"), {*op.reads}) for op in n.conversion.selection.ops[body]
     ]
     adds, replaces = steps == [("ADD", {*body.inputs})], body.outputs == body.inputs[1:]
     mapped, dropped = numbers(o.scatterDimsToOperandDims), numbers(o.insertedWindowDims)

@@ -6,7 +6,7 @@ from PIL import ExifTags, Image
 
 from ir.errors import TosaqError
 from ir.limits import Limits
-from tosaq.options import Preprocess
+from tosaq.uploads.preprocess import Preprocess
 from tosaq.uploads.samples import Port, SampleSource
 
 PIXELS = np.random.default_rng(0).integers(1, 256, (4, 6, 3), "u1")

@@ -8,7 +8,7 @@ import pytest
 
 from ir.errors import TosaqError
 from ir.limits import Limits
-from tosaq.options import Preprocess
+from tosaq.uploads.preprocess import Preprocess
 from tosaq.uploads.samples import Port, SampleSource
 
 X = np.random.default_rng(0).normal(size=(7, 4, 3, 1)).astype("f4")

@@ -1,4 +1,4 @@
-"""One function for each TensorFlow op: from a `Site` and its operands to its results."""
+"""One function for each TensorFlow op: from its context and operands to its results."""
 
 from ir.importers.savedmodel.converters.elementwise import ELEMENTWISE
 from ir.importers.savedmodel.converters.layers import LAYERS

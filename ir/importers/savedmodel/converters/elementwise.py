@@ -10,10 +10,10 @@ from ir import ops
 from ir.builder import normal_axis
 from ir.errors import Unsupported
 from ir.graph import Op, Value
-from ir.importers.savedmodel.converters.site import Site, Table
+from ir.importers.decompositions import arithmetic
+from ir.importers.savedmodel.converters.context import ConversionContext, Table
 from ir.importers.savedmodel.source import STORED_AS
 from ir.ops.base import require
-from ir.recipes import arithmetic
 
 _SELU_ALPHA, _SELU_SCALE = 1.6732632423543772, 1.0507009873554805
 _LARGEST_FLOAT = float(np.finfo(np.float32).max)
@@ -27,7 +27,7 @@ def _plain(kind: type[Op]) -> Callable[..., Value]:
 def _on_integers(formula: Callable[..., Value]) -> Callable[..., Value]:
     """For ops that differ on integers: uint8 tensors are held as reals, so they are cast."""
 
-    def convert(b: Site, *operands: Value) -> Value:
+    def convert(b: ConversionContext, *operands: Value) -> Value:
         if b.attrs.get("T") != "uint8":
             return formula(b, *operands)
         return b.cast(formula(b, *(b.cast(x, "int32") for x in operands)), "float32")
@@ -39,7 +39,7 @@ def _rounding(kind: type[Op]) -> Callable[..., Value]:
     return lambda b, x: b.emit(kind(), x) if x.type.is_real else x
 
 
-def _cast(b: Site, x: Value) -> Value:
+def _cast(b: ConversionContext, x: Value) -> Value:
     wanted = b.attrs["DstT"]
     if wanted in ("int8", "int16", "uint8", "uint16") and x.type.dtype != "bool":
         limits = np.iinfo(wanted)
@@ -50,7 +50,7 @@ def _cast(b: Site, x: Value) -> Value:
     return b.cast(x, STORED_AS[wanted])
 
 
-def _power(b: Site, x: Value, exponent: Value) -> Value:
+def _power(b: ConversionContext, x: Value, exponent: Value) -> Value:
     """TOSA's power takes neither integers nor a negative base, so whole powers are products."""
     known = b.constants.of(exponent)
     whole = known is not None and known.size == 1 and float(known.item()).is_integer()
@@ -65,79 +65,83 @@ def _power(b: Site, x: Value, exponent: Value) -> Value:
     return result if known.item() > 0 else b.emit(ops.Reciprocal(), result)
 
 
-def _truncate_div(b: Site, lhs: Value, rhs: Value) -> Value:
+def _truncate_div(b: ConversionContext, lhs: Value, rhs: Value) -> Value:
     quotient = b.div(lhs, rhs)
     if not lhs.type.is_real:
         return quotient
     return b.mul(b.emit(ops.Sign(), quotient), b.emit(ops.Floor(), b.emit(ops.Abs(), quotient)))
 
 
-def _truncate_mod(b: Site, lhs: Value, rhs: Value) -> Value:
+def _truncate_mod(b: ConversionContext, lhs: Value, rhs: Value) -> Value:
     return b.sub(lhs, b.mul(_truncate_div(b, lhs, rhs), rhs))
 
 
-def _zero_where(b: Site, x: Value, formula: Callable[[Callable[[Value], Value]], Value]) -> Value:
+def _zero_where(
+    b: ConversionContext, x: Value, formula: Callable[[Callable[[Value], Value]], Value]
+) -> Value:
     """Zero where x is. There, `formula` computes on ones, so that no range sees an infinity."""
     is_zero = b.apply(ops.Equal(), x, 0)
     return b.select(is_zero, 0, formula(lambda operand: b.select(is_zero, 1, operand)))
 
 
-def _divide_no_nan(b: Site, x: Value, y: Value) -> Value:
+def _divide_no_nan(b: ConversionContext, x: Value, y: Value) -> Value:
     divisor = b.constants.of(y)
     if divisor is not None and divisor.all():
         return b.div(x, y)
     return _zero_where(b, y, lambda safe: b.div(x, safe(y)))
 
 
-def _select_rows(b: Site, condition: Value, chosen: Value, other: Value) -> Value:
+def _select_rows(b: ConversionContext, condition: Value, chosen: Value, other: Value) -> Value:
     """TF1's Select: a vector of conditions picks along the first axis."""
     column = b.reshape(condition, condition.shape + (1,) * (chosen.rank - condition.rank))
     return b.select(column, chosen, other)
 
 
-def _clip(b: Site, x: Value, low: Value, high: Value) -> Value:
+def _clip(b: ConversionContext, x: Value, low: Value, high: Value) -> Value:
     return b.emit(ops.Maximum(), b.emit(ops.Minimum(), x, high), low)
 
 
-def _exp(b: Site, x: Value) -> Value:
+def _exp(b: ConversionContext, x: Value) -> Value:
     return b.emit(ops.Exp(), x)
 
 
-def _log(b: Site, x: Value) -> Value:
+def _log(b: ConversionContext, x: Value) -> Value:
     return b.emit(ops.Log(), x)
 
 
-def _abs(b: Site, x: Value) -> Value:
+def _abs(b: ConversionContext, x: Value) -> Value:
     return b.emit(ops.Abs(), x)
 
 
-def _root(b: Site, x: Value, offset: float) -> Value:
+def _root(b: ConversionContext, x: Value, offset: float) -> Value:
     """sqrt(x² + offset)."""
     return b.emit(ops.Sqrt(), b.add(b.mul(x, x), offset))
 
 
-def _asin(b: Site, x: Value) -> Value:
+def _asin(b: ConversionContext, x: Value) -> Value:
     cosine = b.emit(ops.Sqrt(), b.clamp(b.sub(1, b.mul(x, x)), 0))
     return b.mul(b.emit(ops.Atan(), b.div(x, b.add(cosine, 1))), 2)
 
 
-def _asinh(b: Site, x: Value) -> Value:
+def _asinh(b: ConversionContext, x: Value) -> Value:
     return b.mul(b.emit(ops.Sign(), x), _log(b, b.add(_abs(b, x), _root(b, x, 1))))
 
 
-def _selu(b: Site, x: Value) -> Value:
+def _selu(b: ConversionContext, x: Value) -> Value:
     below = b.mul(b.sub(_exp(b, b.clamp(x, high=0)), 1), _SELU_ALPHA)
     return b.mul(b.add(b.clamp(x, 0), below), _SELU_SCALE)
 
 
-def _fake_quant(b: Site, x: Value, *bounds: Value) -> Value:
+def _fake_quant(b: ConversionContext, x: Value, *bounds: Value) -> Value:
     low, high = [b.known(bound, "range") for bound in bounds] or [
         np.asarray(b.attrs[name]) for name in ("min", "max")
     ]
     return arithmetic.fake_quant(b, x, low, high, b.attrs["num_bits"], b.attrs["narrow_range"])
 
 
-def _quantize_and_dequantize(b: Site, x: Value, low: Value, high: Value, *bits: Value) -> Value:
+def _quantize_and_dequantize(
+    b: ConversionContext, x: Value, low: Value, high: Value, *bits: Value
+) -> Value:
     """A symmetric grid: the finest that covers both ends of the range."""
     width = b.integer(bits[0], "width") if bits else b.attrs["num_bits"]
     require(2 <= width <= 16, f"it has {width} bits")

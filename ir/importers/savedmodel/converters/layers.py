@@ -7,17 +7,17 @@ from collections.abc import Callable, Sequence
 from ir import ops
 from ir.errors import Unsupported
 from ir.graph import Value
+from ir.importers.decompositions import arithmetic, indexing, linear
+from ir.importers.savedmodel.converters.context import ConversionContext, Table
 from ir.importers.savedmodel.converters.elementwise import ELEMENTWISE
-from ir.importers.savedmodel.converters.site import Site, Table
 from ir.ops.base import require
 from ir.ops.windows import window_counts
-from ir.recipes import arithmetic, indexing, linear
 from ir.types import Shape
 
 _MOST_PATCH_PIXELS = 4096
 
 
-def _spatial(b: Site, sizes: Sequence[int]) -> Shape:
+def _spatial(b: ConversionContext, sizes: Sequence[int]) -> Shape:
     """Strides, dilations or a window, without the batch and the channels."""
     if b.is_channels_first:
         sizes = (sizes[0], *sizes[2:], sizes[1])
@@ -26,7 +26,9 @@ def _spatial(b: Site, sizes: Sequence[int]) -> Shape:
     return tuple(sizes[1:-1])
 
 
-def _padding(b: Site, sizes: Shape, kernel: Shape, stride: Shape, dilation: Shape) -> ops.Padding:
+def _padding(
+    b: ConversionContext, sizes: Shape, kernel: Shape, stride: Shape, dilation: Shape
+) -> ops.Padding:
     if b.attrs["padding"] == "SAME":
         return ops.same_padding(sizes, kernel, stride, dilation)
     if b.attrs["padding"] == "VALID":
@@ -37,13 +39,13 @@ def _padding(b: Site, sizes: Shape, kernel: Shape, stride: Shape, dilation: Shap
     return pairs[2:] if b.is_channels_first else pairs[1:-1]
 
 
-def _window(b: Site, sizes: Shape, kernel: Shape) -> tuple[Shape, Shape, ops.Padding]:
+def _window(b: ConversionContext, sizes: Shape, kernel: Shape) -> tuple[Shape, Shape, ops.Padding]:
     stride = _spatial(b, b.attrs["strides"])
     dilation = _spatial(b, b.attrs["dilations"]) if b.attrs["dilations"] else (1,) * len(stride)
     return stride, dilation, _padding(b, sizes, kernel, stride, dilation)
 
 
-def _convolve(b: Site, x: Value, weights: Value) -> Value:
+def _convolve(b: ConversionContext, x: Value, weights: Value) -> Value:
     """With weights in our layout. Axes before the source's batch count as more of it."""
     outer = x.shape[: x.rank - weights.rank + 1]
     x = b.channels_last(b.reshape(x, (math.prod(outer), *x.shape[len(outer) :])))
@@ -55,17 +57,17 @@ def _convolve(b: Site, x: Value, weights: Value) -> Value:
     return b.reshape(result, (*outer, *result.shape[1:]))
 
 
-def _conv(b: Site, x: Value, filters: Value) -> Value:
+def _conv(b: ConversionContext, x: Value, filters: Value) -> Value:
     return _convolve(b, x, b.move_axis(filters, -1, 0))
 
 
-def _depthwise_conv(b: Site, x: Value, filters: Value) -> Value:
+def _depthwise_conv(b: ConversionContext, x: Value, filters: Value) -> Value:
     height, width, channels, _ = filters.shape
     require(channels == x.shape[1 if b.is_channels_first else -1], "its filters miss channels")
     return _conv(b, x, b.reshape(filters, (height, width, 1, -1)))
 
 
-def _transposed_conv(b: Site, shape: Value, filters: Value, x: Value) -> Value:
+def _transposed_conv(b: ConversionContext, shape: Value, filters: Value, x: Value) -> Value:
     wanted = b.integers(shape, "output shape")
     if len(wanted) == x.rank:
         wanted = wanted[2:] if b.is_channels_first else wanted[1:-1]
@@ -80,7 +82,7 @@ def _transposed_conv(b: Site, shape: Value, filters: Value, x: Value) -> Value:
 
 
 def _pool(kind: type[ops.Pool]) -> Callable[..., Value]:
-    def convert(b: Site, x: Value, *window: Value) -> Value:
+    def convert(b: ConversionContext, x: Value, *window: Value) -> Value:
         given = [b.integers(each, "window") for each in window]
         kernel, stride = given or (b.attrs["ksize"], b.attrs["strides"])
         if kind is ops.MaxPool and not b.is_channels_first and kernel[-1] > 1:  # over channels
@@ -95,7 +97,7 @@ def _pool(kind: type[ops.Pool]) -> Callable[..., Value]:
     return convert
 
 
-def _patches(b: Site, x: Value) -> Value:
+def _patches(b: ConversionContext, x: Value) -> Value:
     kernel, stride, rate = (_spatial(b, b.attrs[name]) for name in ("ksizes", "strides", "rates"))
     padding = _padding(b, x.shape[1:3], kernel, stride, rate)
     rows, columns = window_counts(x.shape[1:3], kernel, stride, rate, padding)
@@ -115,21 +117,21 @@ def _patches(b: Site, x: Value) -> Value:
     return b.concat(list(pixels), -1)
 
 
-def _per_channel(b: Site, vector: Value, x: Value) -> Value:
+def _per_channel(b: ConversionContext, vector: Value, x: Value) -> Value:
     trailing = x.rank - 2 if b.is_channels_first else 0
     fits = vector.shape == (x.shape[x.rank - 1 - trailing],)
     require(fits, f"{list(vector.shape)} is not one value for each channel of {list(x.shape)}")
     return b.reshape(vector, (-1, *[1] * trailing))
 
 
-def _bias_add(b: Site, x: Value, bias: Value) -> Value:
+def _bias_add(b: ConversionContext, x: Value, bias: Value) -> Value:
     if b.is_channels_first:  # channels last, so that it can fuse with the layer before it
         return b.source_layout(b.add(b.channels_last(x), bias))
     return b.add(x, _per_channel(b, bias, x))
 
 
 def _batch_norm(
-    b: Site, x: Value, gamma: Value, beta: Value, mean: Value, variance: Value
+    b: ConversionContext, x: Value, gamma: Value, beta: Value, mean: Value, variance: Value
 ) -> list[Value]:
     epsilon, spare = b.attrs["epsilon"], len(b.source.results) - 3
     if not b.attrs["is_training"]:
@@ -150,7 +152,7 @@ def _batch_norm(
 
 
 def _matmul(*flags: str) -> Callable[..., Value]:
-    def convert(b: Site, *pair: Value) -> Value:
+    def convert(b: ConversionContext, *pair: Value) -> Value:
         lhs, rhs = (
             b.move_axis(x, -1, -2) if b.attrs[flag] else x
             for x, flag in zip(pair, flags, strict=True)
@@ -163,7 +165,7 @@ def _matmul(*flags: str) -> Callable[..., Value]:
 def _fused(layer: Callable[..., Value]) -> Callable[..., Value]:
     """Grappler's layers with a bias or batch norm and an activation, in optimized graphs."""
 
-    def convert(b: Site, x: Value, weights: Value, *extras: Value) -> Value:
+    def convert(b: ConversionContext, x: Value, weights: Value, *extras: Value) -> Value:
         y, rest = layer(b, x, weights), list(extras)
         for name in b.attrs["fused_ops"]:
             if name == "BiasAdd":
@@ -182,7 +184,7 @@ def _fused(layer: Callable[..., Value]) -> Callable[..., Value]:
     return convert
 
 
-def _local_response_norm(b: Site, x: Value) -> Value:
+def _local_response_norm(b: ConversionContext, x: Value) -> Value:
     settings = (b.attrs[name] for name in ("depth_radius", "bias", "alpha", "beta"))
     return arithmetic.local_response_norm(b, x, *settings)
 

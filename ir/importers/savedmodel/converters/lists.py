@@ -11,11 +11,11 @@ from ir import ops
 from ir.builder import Builder
 from ir.errors import Unsupported
 from ir.graph import Value
+from ir.importers.decompositions import indexing
 from ir.importers.request import OpenShape
-from ir.importers.savedmodel.converters.site import Site, Table, full
+from ir.importers.savedmodel.converters.context import ConversionContext, Table, full
 from ir.importers.savedmodel.source import STORED_AS
 from ir.ops.base import require
-from ir.recipes import indexing
 from ir.types import Shape
 
 
@@ -33,14 +33,14 @@ class TensorList:
         return replace(self, rows=self.rows or full(b, (self.length, *element), 0, self.dtype))
 
 
-def _declared(b: Site, shape: Value) -> OpenShape:
+def _declared(b: ConversionContext, shape: Value) -> OpenShape:
     sizes = b.constants.of(shape)
     if sizes is None or not sizes.ndim:
         return None
     return tuple(None if n < 0 else n for n in sizes.tolist())
 
 
-def _rows(b: Site, items: TensorList, *shapes: Value) -> Value:
+def _rows(b: ConversionContext, items: TensorList, *shapes: Value) -> Value:
     """Zeros, if nothing was written, in whichever declared shape is complete."""
     if items.rows:
         return items.rows
@@ -54,20 +54,20 @@ def _of(rows: Value) -> TensorList:
     return TensorList(rows.shape[0], rows.type.real.dtype, rows.shape[1:], rows)
 
 
-def _reserve(b: Site, shape: Value, length: int) -> TensorList:
+def _reserve(b: ConversionContext, shape: Value, length: int) -> TensorList:
     require(length >= 0, "its length is negative")
     b.check_size([length])
     return TensorList(length, STORED_AS[b.attrs["element_dtype"]], _declared(b, shape))
 
 
-def _array(b: Site, size: Value) -> list[TensorList]:
+def _array(b: ConversionContext, size: Value) -> list[TensorList]:
     length, dtype = b.integer(size, "size"), STORED_AS[b.attrs["dtype"]]
     require(length >= 0, "its size is negative")
     b.check_size([length])
     return [TensorList(length, dtype, b.attrs["element_shape"], None, b.attrs["dynamic_size"])] * 2
 
 
-def _resize(b: Site, items: TensorList, length: int) -> TensorList:
+def _resize(b: ConversionContext, items: TensorList, length: int) -> TensorList:
     require(length >= 0, "its length is negative")
     rows, kept = items.rows, min(length, items.length)
     if rows and kept:
@@ -75,7 +75,7 @@ def _resize(b: Site, items: TensorList, length: int) -> TensorList:
     return replace(items, length=length, rows=rows if kept else None)
 
 
-def _take(b: Site, items: TensorList, indices: Value, *shapes: Value) -> Value:
+def _take(b: ConversionContext, items: TensorList, indices: Value, *shapes: Value) -> Value:
     rows, places = _rows(b, items, *shapes), b.constants.of(indices)
     if places is not None and places.size and (np.diff(places.ravel()) == 1).all():
         run = b.narrow(rows, 0, int(places.flat[0]), places.size)
@@ -83,12 +83,12 @@ def _take(b: Site, items: TensorList, indices: Value, *shapes: Value) -> Value:
     return b.emit(ops.Gather(0), rows, indices)
 
 
-def _room_for(b: Site, items: TensorList, indices: Value) -> TensorList:
+def _room_for(b: ConversionContext, items: TensorList, indices: Value) -> TensorList:
     places = b.constants.of(indices)
     return items if places is None else _resize(b, items, max(items.length, int(places.max()) + 1))
 
 
-def _put(b: Site, items: TensorList, indices: Value, rows: Value) -> TensorList:
+def _put(b: ConversionContext, items: TensorList, indices: Value, rows: Value) -> TensorList:
     indices = b.reshape(indices, [-1])
     if items.grows or b.attrs.get("resize_if_index_out_of_bounds"):
         b.known(indices, "list's final size")
@@ -104,26 +104,28 @@ def _put(b: Site, items: TensorList, indices: Value, rows: Value) -> TensorList:
     return replace(items, rows=b.concat(parts, 0))
 
 
-def _set(b: Site, items: TensorList, index: Value, item: Value) -> TensorList:
+def _set(b: ConversionContext, items: TensorList, index: Value, item: Value) -> TensorList:
     return _put(b, items, index, indexing.stack(b, [item], 0))
 
 
-def _push(b: Site, items: TensorList, item: Value) -> TensorList:
+def _push(b: ConversionContext, items: TensorList, item: Value) -> TensorList:
     return _set(b, _resize(b, items, items.length + 1), b.const(items.length), item)
 
 
-def _pop(b: Site, items: TensorList, shape: Value) -> tuple[TensorList, Value]:
+def _pop(b: ConversionContext, items: TensorList, shape: Value) -> tuple[TensorList, Value]:
     last = items.length - 1
     return _resize(b, items, last), _take(b, items, b.const(last), shape)
 
 
-def _scatter(b: Site, rows: Value, indices: Value, shape: Value, length: Value) -> TensorList:
+def _scatter(
+    b: ConversionContext, rows: Value, indices: Value, shape: Value, length: Value
+) -> TensorList:
     count = b.integer(length, "length")
     count = count if count >= 0 else max(b.integers(indices, "length")) + 1
     return _put(b, replace(_of(rows), length=count, rows=None), indices, rows)
 
 
-def _concat(b: Site, items: TensorList, *shapes: Value) -> list[Value]:
+def _concat(b: ConversionContext, items: TensorList, *shapes: Value) -> list[Value]:
     rows = _rows(b, items, *shapes[:1])
     lengths = b.full([items.length], rows.shape[1], "int32")
     return [b.reshape(rows, (-1, *rows.shape[2:])), lengths]

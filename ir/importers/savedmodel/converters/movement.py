@@ -7,27 +7,27 @@ import numpy as np
 from ir import ops
 from ir.builder import Builder, normal_axis
 from ir.graph import Value
-from ir.importers.savedmodel.converters.site import Site, Table
+from ir.importers.decompositions import indexing, layout
+from ir.importers.savedmodel.converters.context import ConversionContext, Table
 from ir.ops.base import require
-from ir.recipes import indexing, layout
 
 
-def _expand_dims(b: Site, x: Value, axis: Value) -> Value:
+def _expand_dims(b: ConversionContext, x: Value, axis: Value) -> Value:
     return indexing.stack(b, [x], b.integer(axis, "axis"))
 
 
-def _split(b: Site, axis: Value, x: Value) -> list[Value]:
+def _split(b: ConversionContext, axis: Value, x: Value) -> list[Value]:
     along, count = normal_axis(b.integer(axis, "axis"), x.rank), b.attrs["num_split"]
     return indexing.split(b, x, along, [x.shape[along] // count] * count)
 
 
-def _unpack(b: Site, x: Value) -> list[Value]:
+def _unpack(b: ConversionContext, x: Value) -> list[Value]:
     size = x.shape[normal_axis(b.attrs["axis"], x.rank)]
     require(size == b.attrs["num"], f"it unpacks {b.attrs['num']} tensors from an axis of {size}")
     return indexing.unstack(b, x, b.attrs["axis"])
 
 
-def _slice(b: Site, x: Value, begin: Value, size: Value) -> Value:
+def _slice(b: ConversionContext, x: Value, begin: Value, size: Value) -> Value:
     starts, sizes = b.entries(begin), list(b.integers(size, "size"))
     require(len(starts) == len(sizes) == x.rank, "its bounds do not suit its input")
     for axis, start in enumerate(starts):
@@ -38,14 +38,16 @@ def _slice(b: Site, x: Value, begin: Value, size: Value) -> Value:
     return indexing.dynamic_slice(b, x, starts, sizes)
 
 
-def _strided_slice(b: Site, x: Value, begin: Value, end: Value, strides: Value) -> Value:
+def _strided_slice(
+    b: ConversionContext, x: Value, begin: Value, end: Value, strides: Value
+) -> Value:
     masks = {f"{n}_mask": b.attrs[f"{n}_mask"] for n in ("begin", "end", "ellipsis", "new_axis")}
     ends = [None if isinstance(entry, Value) else entry for entry in b.entries(end)]
     steps, shrunk = b.integers(strides, "stride"), b.attrs["shrink_axis_mask"]
     return indexing.strided_slice(b, x, b.entries(begin), ends, steps, shrink_mask=shrunk, **masks)
 
 
-def _strided_update(b: Site, x: Value, *operands: Value) -> Value:
+def _strided_update(b: ConversionContext, x: Value, *operands: Value) -> Value:
     """The slice of a tensor that numbers its elements says where the new values go."""
     *bounds, values = operands
     places = _strided_slice(b, b.const(np.arange(x.type.size).reshape(x.shape)), *bounds)
@@ -54,30 +56,30 @@ def _strided_update(b: Site, x: Value, *operands: Value) -> Value:
     return b.reshape(indexing.scatter_nd(b, flat, places, values, "replace"), x.shape)
 
 
-def _pad(b: Site, x: Value, padding: Value, *fill: Value) -> Value:
+def _pad(b: ConversionContext, x: Value, padding: Value, *fill: Value) -> Value:
     pairs = b.pairs(padding, "padding")
     return layout.pad(b, x, pairs, layout.fill_for(x, fill[0], b.constants) if fill else 0)
 
 
-def _mirror_pad(b: Site, x: Value, padding: Value) -> Value:
+def _mirror_pad(b: ConversionContext, x: Value, padding: Value) -> Value:
     require(b.attrs["mode"] in ("REFLECT", "SYMMETRIC"), f"its mode is {b.attrs['mode']!r}")
     return layout.mirror_pad(b, x, b.pairs(padding, "padding"), b.attrs["mode"] == "SYMMETRIC")
 
 
-def _roll(b: Site, x: Value, shifts: Value, axes: Value) -> Value:
+def _roll(b: ConversionContext, x: Value, shifts: Value, axes: Value) -> Value:
     for shift, axis in zip(b.integers(shifts, "shift"), b.integers(axes, "axis"), strict=True):
         size = x.shape[normal_axis(axis, x.rank)]
         x = b.concat(indexing.split(b, x, axis, [size - shift % size, shift % size])[::-1], axis)
     return x
 
 
-def _one_hot(b: Site, indices: Value, depth: Value, on: Value, off: Value) -> Value:
+def _one_hot(b: ConversionContext, indices: Value, depth: Value, on: Value, off: Value) -> Value:
     classes = b.integer(depth, "depth")
     b.check_size((*indices.shape, classes))
     return indexing.one_hot(b, indices, classes, on, off, b.attrs["axis"])
 
 
-def scatter_add(b: Site, x: Value, indices: Value, updates: Value) -> Value:
+def scatter_add(b: ConversionContext, x: Value, indices: Value, updates: Value) -> Value:
     """Indices that may repeat cost a comparison of each with every row."""
     if indexing.may_repeat(indices, b.constants):
         return indexing.scatter_nd(b, x, indices, updates, "add")
@@ -85,7 +87,7 @@ def scatter_add(b: Site, x: Value, indices: Value, updates: Value) -> Value:
     return indexing.scatter_nd(b, x, indices, b.add(old, b.reshape(updates, old.shape)), "replace")
 
 
-def _scatter_nd(b: Site, indices: Value, updates: Value, shape: Value) -> Value:
+def _scatter_nd(b: ConversionContext, indices: Value, updates: Value, shape: Value) -> Value:
     zeros = b.full(b.integers(shape, "shape"), 0, updates.type.real.dtype)
     return scatter_add(b, zeros, indices, updates)
 
@@ -95,7 +97,7 @@ def _blocks(move: Callable[[Builder, Value, int], Value]) -> Callable[..., Value
 
 
 def _batch_blocks(kind: type[ops.SpaceToBatch | ops.BatchToSpace]) -> Callable[..., Value]:
-    def convert(b: Site, x: Value, *operands: Value) -> Value:
+    def convert(b: ConversionContext, x: Value, *operands: Value) -> Value:
         *block, margins = operands
         sizes = b.integers(block[0], "block") if block else (b.attrs["block_size"],) * 2
         return b.emit(kind(sizes, b.pairs(margins, "margin")), x)
@@ -103,14 +105,14 @@ def _batch_blocks(kind: type[ops.SpaceToBatch | ops.BatchToSpace]) -> Callable[.
     return convert
 
 
-def _band(b: Site, x: Value, below: Value, above: Value) -> Value:
+def _band(b: ConversionContext, x: Value, below: Value, above: Value) -> Value:
     lower, upper = b.integer(below, "band"), b.integer(above, "band")
     offsets = np.arange(x.shape[-1]) - np.arange(x.shape[-2])[:, None]
     kept = ((lower < 0) | (-offsets <= lower)) & ((upper < 0) | (offsets <= upper))
     return b.select(b.const(kept), x, 0)
 
 
-def _diagonal_matrix(b: Site, diagonal: Value, *settings: Value) -> Value:
+def _diagonal_matrix(b: ConversionContext, diagonal: Value, *settings: Value) -> Value:
     """One diagonal, as in tf.eye and tf.linalg.diag."""
     offset, rows, columns = (b.integer(each, "diagonal") for each in settings[:3])
     size = diagonal.shape[-1]
@@ -121,7 +123,7 @@ def _diagonal_matrix(b: Site, diagonal: Value, *settings: Value) -> Value:
     return _set_diagonal(b, b.broadcast_to(settings[3], shape), diagonal, settings[0])
 
 
-def _set_diagonal(b: Site, x: Value, diagonal: Value, which: Value) -> Value:
+def _set_diagonal(b: ConversionContext, x: Value, diagonal: Value, which: Value) -> Value:
     return layout.set_diagonal(b, x, diagonal, b.integer(which, "diagonal"))
 
 

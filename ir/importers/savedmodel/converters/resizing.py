@@ -7,16 +7,16 @@ import numpy as np
 
 from ir import ops
 from ir.graph import Value
-from ir.importers.savedmodel.converters.site import Site, Table
+from ir.importers.decompositions import linear
+from ir.importers.savedmodel.converters.context import ConversionContext, Table
 from ir.ops.base import require
-from ir.recipes import linear
 from ir.types import Array
 
 _CUBIC_PHASES = 1024  # TensorFlow looks its taps up in a table of this size
 
 
 def _native(mode: Literal["bilinear", "nearest"]) -> Callable[..., Value]:
-    def convert(b: Site, x: Value, size: Value) -> Value:
+    def convert(b: ConversionContext, x: Value, size: Value) -> Value:
         corners, half_pixel = b.attrs["align_corners"], b.attrs["half_pixel_centers"]
         require(not (corners and half_pixel), "it aligns both corners and pixel centres")
         op = ops.Resize(b.integers(size, "size"), mode, corners, half_pixel)
@@ -26,7 +26,9 @@ def _native(mode: Literal["bilinear", "nearest"]) -> Callable[..., Value]:
     return convert
 
 
-def _cubic_taps(b: Site, before: int, after: int, step: np.float32) -> tuple[Array, Array]:
+def _cubic_taps(
+    b: ConversionContext, before: int, after: int, step: np.float32
+) -> tuple[Array, Array]:
     half_pixel = b.attrs["half_pixel_centers"]
     shift, slope = (0.5, -0.5) if half_pixel else (0, -0.75)
     places = (np.arange(after, dtype=np.float32)[:, None] + shift) * step - shift
@@ -40,7 +42,9 @@ def _cubic_taps(b: Site, before: int, after: int, step: np.float32) -> tuple[Arr
     return sources, shares
 
 
-def _area_taps(b: Site, before: int, after: int, step: np.float32) -> tuple[Array, Array]:
+def _area_taps(
+    b: ConversionContext, before: int, after: int, step: np.float32
+) -> tuple[Array, Array]:
     starts = np.arange(after)[:, None] * step
     sources = np.floor(starts) + np.arange(int(step) + 2)
     overlaps = np.minimum(sources + 1, starts + step) - np.maximum(sources, starts)
@@ -48,7 +52,7 @@ def _area_taps(b: Site, before: int, after: int, step: np.float32) -> tuple[Arra
 
 
 def _by_matrices(taps: Callable[..., tuple[Array, Array]]) -> Callable[..., Value]:
-    def convert(b: Site, x: Value, size: Value) -> Value:
+    def convert(b: ConversionContext, x: Value, size: Value) -> Value:
         sizes, x = b.integers(size, "size"), b.cast(x, "float32")
         require(x.rank == 4 and len(sizes) == 2 and min(sizes) > 0, f"it cannot resize to {sizes}")
         for axis, after in enumerate(sizes, start=1):

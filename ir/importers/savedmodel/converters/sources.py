@@ -10,56 +10,56 @@ import numpy as np
 from ir import ops
 from ir.errors import Unsupported
 from ir.graph import Value
+from ir.importers.decompositions import indexing
+from ir.importers.savedmodel.converters.context import ConversionContext, Table
 from ir.importers.savedmodel.converters.movement import MOVEMENT, scatter_add
-from ir.importers.savedmodel.converters.site import Site, Table
 from ir.importers.savedmodel.source import kind
 from ir.ops.base import broadcast
-from ir.recipes import indexing
 
 _TAKE_BOUNDS = {"ClipByValue", "Maximum", "Minimum", "StridedSlice"}
 
 
-def _wide_constant(b: Site) -> Value:
+def _wide_constant(b: ConversionContext) -> Value:
     """Integers past int32 saturate, which is sound only where they stand for "no bound"."""
     if any(kind(user) not in _TAKE_BOUNDS for user in b.source.result.uses):
         raise Unsupported("its integers do not fit the 32 bits that TOSA has")
     return b.const(b.attrs["value"].astype(np.float64).clip(-(2**31), 2**31 - 1).astype(np.int32))
 
 
-def _shape(b: Site, x: Value) -> Value:
+def _shape(b: ConversionContext, x: Value) -> Value:
     return b.const(np.array(x.shape, np.int32))
 
 
-def _range(b: Site, start: Value, limit: Value, delta: Value) -> Value:
+def _range(b: ConversionContext, start: Value, limit: Value, delta: Value) -> Value:
     first, end, step = (b.known(each, "length").item() for each in (start, limit, delta))
     count = max(math.ceil((end - first) / step), 0)
     b.check_size([count])
     return b.const((first + np.arange(count) * step).astype(start.type.dtype))
 
 
-def _evenly_spaced(b: Site, start: Value, stop: Value, number: Value) -> Value:
+def _evenly_spaced(b: ConversionContext, start: Value, stop: Value, number: Value) -> Value:
     count = b.integer(number, "length")
     b.check_size([count])
     return b.add(start, b.mul(b.sub(stop, start), np.linspace(0, 1, count)))
 
 
-def _list_difference(b: Site, x: Value, y: Value) -> list[Value]:
+def _list_difference(b: ConversionContext, x: Value, y: Value) -> list[Value]:
     numbers = b.known(x, "result's size")
     (places,) = np.nonzero(~np.isin(numbers, b.known(y, "result's size")))
     return [b.const(numbers[places]), b.const(places)]
 
 
-def _write_rows(b: Site, x: Value, indices: Value, rows: Value) -> Value:
+def _write_rows(b: ConversionContext, x: Value, indices: Value, rows: Value) -> Value:
     rows = b.broadcast_to(rows, (*indices.shape, *x.shape[1:]))
     return indexing.scatter_nd(b, x, b.reshape(indices, (-1, 1)), rows, "replace")
 
 
-def _add_rows(b: Site, x: Value, indices: Value, rows: Value) -> Value:
+def _add_rows(b: ConversionContext, x: Value, indices: Value, rows: Value) -> Value:
     rows = b.broadcast_to(rows, (*indices.shape, *x.shape[1:]))
     return scatter_add(b, x, b.reshape(indices, (-1, 1)), rows)
 
 
-def _gather_rows(b: Site, x: Value, indices: Value) -> Value:
+def _gather_rows(b: ConversionContext, x: Value, indices: Value) -> Value:
     return indexing.gather(b, x, indices, b.attrs["batch_dims"], b.attrs["batch_dims"])
 
 

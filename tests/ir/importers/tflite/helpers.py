@@ -6,6 +6,7 @@ from ir.evaluator import Evaluator
 from ir.graph import Graph
 from ir.importers import tflite
 from ir.importers.request import ImportRequest
+from ir.importers.tflite.litert import LiteRtModel
 from ir.verifier import verify
 from tests.tflite_files import options
 
@@ -17,11 +18,20 @@ def dense(graph, x, weights=WEIGHTS, **result):
     return graph.op("FULLY_CONNECTED", x, weights, None, options=chosen, **result)
 
 
-def read(path, **request):
-    graph = Graph()
-    tflite.read(path, graph, ImportRequest(**request))
+def _import(path, **options):
+    graph, request = Graph(), ImportRequest(**options)
+    selection = tflite.select(path, request)
+    tflite.read(selection, graph, request)
     verify(graph)
-    return graph
+    return selection, graph
+
+
+def read(path, **request):
+    return _import(path, **request)[1]
+
+
+def on_litert(path, **request):
+    return LiteRtModel(*_import(path, **request))
 
 
 def refusal(path, **request):

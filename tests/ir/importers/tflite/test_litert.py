@@ -2,8 +2,7 @@ import numpy as np
 import pytest
 
 from ir.errors import TosaqError
-from ir.importers.tflite.litert import LiteRtModel
-from tests.ir.importers.tflite.helpers import assert_close, read
+from tests.ir.importers.tflite.helpers import assert_close, on_litert, read
 from tests.tflite_cases import CASES
 from tests.tflite_files import LiteFile, run_on_litert
 
@@ -25,7 +24,7 @@ from tests.tflite_files import LiteFile, run_on_litert
 def test_each_call_is_a_fresh_run_of_the_file(tmp_path, name, storage, kernels):
     made = CASES[name].make(tmp_path, name, storage)
     graph = read(made.path)
-    model = LiteRtModel(graph)
+    model = on_litert(made.path)
     found = [
         dict(zip(graph.output_names, model.run([*x.values()]), strict=False)) for x in made.samples
     ]
@@ -37,9 +36,9 @@ def test_a_file_that_litert_cannot_run_fails_quietly(tmp_path, capfd):
     x = file.input("x", (4,), "int8", 0.1)
     path = file.save(tmp_path / "model.tflite", file.op("SIN", x, dtype="int8", scale=0.01))
     file.model.operatorCodes[0].version = 99
-    graph = read(file.save(path))
+    file.save(path)
     with pytest.raises(TosaqError) as caught:
-        LiteRtModel(graph).run([np.zeros(4)])
+        on_litert(path).run([np.zeros(4)])
     assert caught.value.code == "reference_failed"
     assert "SIN" in caught.value.detail
     assert capfd.readouterr() == ("", "")
@@ -58,6 +57,6 @@ def test_what_would_crash_a_kernel_never_reaches_it(tmp_path, kind, given, resul
     file = LiteFile()
     x = file.input("x", (64,), **given)
     path = file.save(tmp_path / "model.tflite", file.op(kind, x, x, name="y", **result))
-    graph = read(path)
+    read(path)
     with pytest.raises(TosaqError, match=f"{kind} at 'y'"):
-        LiteRtModel(graph).run([np.zeros(64)])
+        on_litert(path).run([np.zeros(64)])

@@ -11,8 +11,15 @@ from ai_edge_litert import schema_py_generated as schema
 
 from ir import ops
 from ir.importers.tflite import convert_uint8_to_int8
-from ir.importers.tflite.litert import LiteRtModel
-from tests.ir.importers.tflite.helpers import WEIGHTS, assert_close, dense, evaluate, read, refusal
+from tests.ir.importers.tflite.helpers import (
+    WEIGHTS,
+    assert_close,
+    dense,
+    evaluate,
+    on_litert,
+    read,
+    refusal,
+)
 from tests.tflite_cases import CASES
 from tests.tflite_files import LiteFile, options, run_on_litert
 
@@ -52,7 +59,7 @@ def test_a_signature_gives_the_graph_and_the_names(path):
     graph, a = read(two_signatures(path), **request), np.ones((2, 4), "float32")
     assert (graph.input_names, graph.output_names) == (["a", "b"], ["gap", "again"])
     assert_close(evaluate(graph, [{"a": a, "b": X}]), [{"gap": a - X, "again": a - X}])
-    found = LiteRtModel(graph).run([a, X])
+    found = on_litert(path, **request).run([a, X])
     np.testing.assert_array_equal(found, [a - X, a - X])
 
 
@@ -97,7 +104,7 @@ def test_the_suggested_cut_works_on_both_sides(path):
     graph, expected = read(path, **request), [X.clip(0), X @ WEIGHTS.T, 1 / (1 + np.exp(-X))]
     named = [dict(zip(request["outputs"], expected, strict=True))]
     assert_close(evaluate(graph, [{"image": X}]), named)
-    found = LiteRtModel(graph).run([X])
+    found = on_litert(path, **request).run([X])
     assert_close([dict(zip(graph.output_names, found, strict=True))], named)
 
 

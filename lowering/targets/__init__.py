@@ -1,0 +1,8 @@
+"""The consumers that a job can aim at: one object each."""
+
+from lowering.targets.ethos import NPUS
+from lowering.targets.target import TOSA, Target
+
+__all__ = ["TARGETS", "Target"]
+
+TARGETS = {target.name: target for target in (TOSA, *NPUS)}

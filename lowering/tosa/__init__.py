@@ -1,0 +1,1 @@
+"""The TOSA back end: its dialect, conversions, clean-up, SCF, writers and executor."""

@@ -1,0 +1,104 @@
+"""Ops that move elements, of any type."""
+
+import math
+
+import numpy as np
+
+from ir import ops
+from ir.graph import Value
+from ir.types import TensorType
+from lowering.tosa.builder import Operands, TosaBuilder
+from lowering.tosa.conversions.plain import within
+from lowering.tosa.dialect import made_by
+from lowering.tosa.fixed_point import centered, requantize, rescale
+from lowering.tosa.limits import MAX_LIST
+
+_MOST_SLICES = 1024
+
+
+def around(shape: tuple[int, ...], axis: int) -> tuple[int, int, int]:
+    """A shape as (all before an axis, the axis, all after it)."""
+    return math.prod(shape[:axis]), shape[axis], math.prod(shape[axis + 1 :])
+
+
+def rearrange(b: TosaBuilder, op: ops.Movement, xs: Operands, out: TensorType) -> Value:
+    """Reshape, Transpose, Slice and Reverse."""
+    (x,) = xs
+    # Looking through reshapes also leaves those to ranks above TOSA's without a reader.
+    if isinstance(op, ops.Reshape) and (earlier := made_by(x, "tosa.reshape")):
+        (x,) = earlier.operands
+    moved = x.type.with_shape(out.shape)
+    if isinstance(x.op, ops.Const):
+        return requantize(b, b.const(op.evaluate(x.op.data), moved, x.name), out)
+    match op:
+        case ops.Reshape() if x.shape != out.shape:
+            x = b.tosa("reshape", [requantize(b, x, out)], out, shape=out.shape)
+        case ops.Transpose() if x.rank > 1:
+            x = b.tosa("transpose", [x], moved, perms=op.order)
+        case ops.Slice() if x.shape != out.shape:
+            x = b.tosa("slice", [x], moved, start=op.start, size=op.size)
+        case ops.Reverse() if op.axis == x.rank - 1 and not b.target.reverses_channels:
+            turned = b.emit(ops.Reverse(1), b.reshape(x, around(x.shape, op.axis)))
+            x = b.reshape(turned, x.shape)
+        case ops.Reverse():
+            x = b.tosa("reverse", [x], moved, axis=op.axis)
+    return requantize(b, x, out)
+
+
+def pad(b: TosaBuilder, op: ops.Pad, xs: Operands, out: TensorType) -> Value:
+    x = requantize(b, xs[0], out)
+    if x.shape == out.shape:
+        return x
+    padding = tuple(n for pair in op.padding for n in pair)
+    fill = out.encode(float(op.fill)).item()
+    return b.tosa("pad", [x], out, padding=padding, pad_const=fill)
+
+
+def tile(b: TosaBuilder, op: ops.Tile, xs: Operands, out: TensorType) -> Value:
+    x = requantize(b, xs[0], out)
+    return x if x.shape == out.shape else b.tosa("tile", [x], out, multiples=op.multiples)
+
+
+def concat(b: TosaBuilder, op: ops.Concat, xs: Operands, out: TensorType) -> Value:
+    parts = [requantize(b, x, out) for x in xs]
+    if out.dtype == "int16" and len(parts) > 1:  # Arm's validator of TOSA 1.0 refuses it on int16
+        return rescale(b, b.concat([centered(b, x) for x in parts], op.axis), 1.0, out, 2**15)
+    while len(parts) > MAX_LIST:
+        parts = [b.concat(parts[i : i + MAX_LIST], op.axis) for i in range(0, len(parts), MAX_LIST)]
+    return parts[0] if len(parts) == 1 else b.tosa("concat", parts, out, axis=op.axis)
+
+
+def select(b: TosaBuilder, op: ops.Select, xs: Operands, out: TensorType) -> Value:
+    return b.elementwise("select", [xs[0], *(requantize(b, x, out) for x in xs[1:])], out)
+
+
+def _indexable(b: TosaBuilder, x: Value, shape: tuple[int, ...]) -> Value:
+    """GATHER and SCATTER take rank 3, and no truth values."""
+    return b.reshape(b.cast(x, "int8") if x.type.dtype == "bool" else x, shape)
+
+
+def _restored(b: TosaBuilder, x: Value, out: TensorType) -> Value:
+    x = b.cast(x, "bool") if out.dtype == "bool" else requantize(b, x, out)
+    return b.reshape(x, out.shape)
+
+
+def gather(b: TosaBuilder, op: ops.Gather, xs: Operands, out: TensorType) -> Value:
+    """An index outside the axis reads its nearest end."""
+    outer, size, inner = around(xs[0].shape, op.axis)
+    if not b.target.has_gather and (known := ops.constant(xs[1])) is not None:
+        places = known.ravel().clip(0, size - 1)
+        runs = np.split(places, np.flatnonzero(np.diff(places) != 1) + 1)
+        if len(runs) <= _MOST_SLICES:
+            parts = [b.narrow(xs[0], op.axis, run[0], len(run)) for run in runs]
+            return b.reshape(requantize(b, b.concat(parts, op.axis), out), out.shape)
+    x, count = _indexable(b, xs[0], (outer, size, inner)), xs[1].type.size
+    indices = b.broadcast_to(within(b, b.reshape(xs[1], (1, count)), 0, size - 1), (outer, count))
+    return _restored(
+        b, b.tosa("gather", [x, indices], x.type.with_shape((outer, count, inner))), out
+    )
+
+
+def scatter(b: TosaBuilder, op: ops.Scatter, xs: Operands, out: TensorType) -> Value:
+    x, rows = (_indexable(b, requantize(b, v, out), around(v.shape, 0)) for v in xs[::2])
+    indices = within(b, b.reshape(xs[1], (1, -1)), 0, x.shape[1] - 1)
+    return _restored(b, b.tosa("scatter", [x, indices, rows], x.type), out)

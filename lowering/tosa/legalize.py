@@ -1,0 +1,218 @@
+"""Converts every op of the IR to TOSA, and checks that the target can run what comes of it."""
+
+from collections import Counter
+
+import numpy as np
+
+from ir import ops
+from ir.errors import Unsupported
+from ir.graph import Graph, Op, Value, Yield
+from ir.refusals import Refusals
+from ir.rewrite import drop_dead_code
+from ir.types import TensorType, quantized
+from lowering.targets import Target
+from lowering.tosa import limits
+from lowering.tosa.builder import Conversion, Operands, Rounding, Settings, TosaBuilder
+from lowering.tosa.conversions import (
+    arithmetic,
+    control,
+    movement,
+    norms,
+    plain,
+    ranks,
+    reductions,
+    resize,
+    softmax,
+    sums,
+    tables,
+    weighted,
+    windows,
+)
+from lowering.tosa.dialect import Tosa
+
+Conversions = dict[type[Op], Conversion]
+
+
+def _each(conversion: Conversion, *kinds: type[Op]) -> Conversions:
+    return dict.fromkeys(kinds, conversion)
+
+
+_ON_ANY_TYPE: Conversions = {
+    **_each(movement.rearrange, ops.Reshape, ops.Transpose, ops.Slice, ops.Reverse),
+    **_each(reductions.extreme, ops.ReduceMax, ops.ReduceMin),
+    ops.ArgReduction: reductions.index_of_extreme,
+    ops.AvgPool: windows.avg_pool,
+    ops.Concat: movement.concat,
+    ops.Conv: weighted.conv,
+    ops.Dense: weighted.dense,
+    ops.Gather: movement.gather,
+    ops.Matmul: sums.matmul,
+    ops.MaxPool: windows.max_pool,
+    ops.Pad: movement.pad,
+    ops.Resize: resize.resize,
+    ops.Scatter: movement.scatter,
+    ops.Select: movement.select,
+    ops.Tile: movement.tile,
+    ops.TransposeConv: weighted.transpose_conv,
+}
+
+_ON_PLAIN_TYPES: Conversions = {
+    **_ON_ANY_TYPE,
+    **_each(plain.same_name, ops.Arithmetic, ops.Maximum, ops.Minimum, ops.Comparison),
+    **_each(plain.same_name, ops.Abs, ops.Negate, ops.Ceil, ops.Floor, ops.Reciprocal, ops.Rsqrt),
+    **_each(plain.same_name, ops.Exp, ops.Log, ops.Sin, ops.Cos, ops.Tanh, ops.Sigmoid, ops.Erf),
+    **_each(plain.bitwise, ops.Bitwise, ops.Not),
+    **_each(plain.shift, ops.ShiftLeft, ops.ShiftRight),
+    **_each(reductions.by_axis, ops.ReduceSum, ops.ReduceAny, ops.ReduceAll),
+    ops.Cast: plain.convert_type,
+    ops.Clamp: plain.clamp,
+    ops.Div: plain.divide,
+    ops.Equal: plain.equal,
+    ops.Expandable: plain.by_expansion,
+    ops.Pow: plain.power,
+    ops.ReduceMean: reductions.float_mean,
+    ops.ReduceProduct: reductions.product,
+    ops.Requantize: plain.identity,
+    ops.Sign: plain.sign,
+}
+
+_ON_CODES: Conversions = {
+    **_ON_ANY_TYPE,
+    **_each(arithmetic.add_or_subtract, ops.Add, ops.Sub),
+    **_each(arithmetic.extreme, ops.Maximum, ops.Minimum),
+    **_each(reductions.sum_or_mean, ops.ReduceSum, ops.ReduceMean),
+    **_each(norms.normalize, ops.LayerNorm, ops.L2Norm),
+    ops.Cast: arithmetic.convert_type,
+    ops.Clamp: arithmetic.clamp,
+    ops.Comparison: arithmetic.compare,
+    ops.Div: arithmetic.divide,
+    ops.Mul: arithmetic.product,
+    ops.Pointwise: tables.pointwise,
+    ops.Prelu: arithmetic.prelu,
+    ops.Requantize: arithmetic.same_reals,
+    ops.Softmax: softmax.softmax,
+}
+
+
+def conversion_for(kind: type[Op], on_codes: bool) -> Conversion | None:
+    known = _ON_CODES if on_codes else _ON_PLAIN_TYPES
+    return next((known[family] for family in kind.__mro__ if family in known), None)
+
+
+def legalize(
+    graph: Graph, target: Target, rounding: Rounding, source_quantized: bool
+) -> Counter[str]:
+    """Leaves only TOSA ops and constants, or refuses with every layer that stands in the way."""
+    refusals = Refusals()
+    counts = convert_graph(graph, target, rounding, source_quantized, refusals)
+    refuse(refusals, target)
+    return counts
+
+
+def refuse(refusals: Refusals, target: Target) -> None:
+    way_out = "Change those layers, or cut the graph before them with the option 'outputs'"
+    if target.accelerator is None:
+        refusals.raise_any(f"{way_out}.")
+    refusals.raise_any(
+        f"{way_out}, or choose another target than {target.name}.", "unsupported_on_target"
+    )
+
+
+def convert_graph(
+    graph: Graph, target: Target, rounding: Rounding, source_quantized: bool, refusals: Refusals
+) -> Counter[str]:
+    drop_dead_code(graph)
+    control_flow = [op for op in graph.walk() if isinstance(op, ops.ControlFlow)]
+    for each in control_flow:
+        control.unify_carried_types(graph, each)
+    sources = [op for op in graph.walk() if _needs_conversion(op)]
+    was_uint8 = source_quantized and any(map(_has_asymmetric_weights, sources))
+    has_int48 = any(map(_sums_in_int48, sources))
+    settings = Settings(target, rounding, source_quantized, was_uint8, has_int48)
+
+    counts = Counter(op.name for op in sources)
+    origins = {op.layer: op.name for op in sources}
+    for op in sources:
+        if not isinstance(op, ops.ControlFlow):
+            with refusals.catching(op.layer, op.name):
+                _replace(graph, op, settings)
+    for each in reversed(control_flow):
+        control.isolate(graph, each)
+    drop_dead_code(graph)
+
+    for name, value in zip(graph.input_names, graph.body.args, strict=True):
+        for problem in limits.tensor_problems(value):
+            refusals.add(name, "input", problem)
+    for op in graph.walk():
+        for problem in limits.problems(op, target):
+            refusals.add(op.layer, origins.get(op.layer, op.name), problem)
+    return counts
+
+
+def _needs_conversion(op: Op) -> bool:
+    is_in_chain = op.parent is not None and isinstance(op.parent.owner, ops.Chain)
+    return not (is_in_chain or isinstance(op, ops.Const | Yield | Tosa))
+
+
+def _has_asymmetric_weights(op: Op) -> bool:
+    """Among quantized .tflite files, only those of uint8 do."""
+    return isinstance(op, ops.Weighted) and op.weights.type.zero_point != 0
+
+
+def _sums_in_int48(op: Op) -> bool:
+    is_product = isinstance(op, ops.Weighted | ops.Matmul)
+    return is_product and any(x.type.dtype == "int16" for x in op.operands[:2])
+
+
+def _rounds_twice(op: Op, settings: Settings) -> bool:
+    """LiteRT's reference kernels all do, except FULLY_CONNECTED."""
+    if settings.rounding == "auto":
+        return settings.follows_litert and not isinstance(op, ops.Dense)
+    return settings.rounding == "double"
+
+
+def _replace(graph: Graph, op: Op, settings: Settings) -> None:
+    b = TosaBuilder(graph, op, settings, _convert, _rounds_twice(op, settings))
+    result = _convert(b, op, op.operands, op.result.type)
+    assert result.type == op.result.type, f"{op} became {result}"
+    if result.op in b.made:
+        result.name = op.result.name
+    op.result.replace_with(result)
+    op.erase()
+
+
+def _convert(b: TosaBuilder, op: Op, xs: Operands, out: TensorType) -> Value:
+    types = [out, *(x.type for x in xs)]
+    on_codes = any(type.quant for type in types)
+    if on_codes and any(type.dtype == "float32" for type in types):
+        return _convert_in_float(b, op, xs, out)
+    if on_codes and not isinstance(op, ops.Weighted):
+        xs = [_per_tensor(b, x, out if isinstance(op, ops.Movement) else None) for x in xs]
+    if max(type.rank for type in types) > limits.MAX_RANK and (
+        collapsed := ranks.collapse(b, op, xs, out)
+    ):
+        return collapsed
+    conversion = conversion_for(type(op), on_codes)
+    if conversion is None:
+        raise Unsupported(f"TOSA has no such op on {'quantized' if on_codes else out.dtype} values")
+    return conversion(b, op, xs, out)
+
+
+def _convert_in_float(b: TosaBuilder, op: Op, xs: Operands, out: TensorType) -> Value:
+    def flat(x: Value) -> Value:
+        return b.reshape(x, [-1]) if x.rank > limits.MAX_RANK else x
+
+    reals = [b.reshape(plain.dequantize(b, flat(x)), x.shape) if x.type.quant else x for x in xs]
+    result = _convert(b, op, reals, out.real)
+    return b.reshape(plain.quantize(b, flat(result), out), out.shape) if out.quant else result
+
+
+def _per_tensor(b: TosaBuilder, x: Value, like: TensorType | None) -> Value:
+    """Only weights can keep a scale for each channel."""
+    if not x.type.quant or len(x.type.quant.scales) == 1:
+        return x
+    real = ops.constant(x)
+    if real is None:
+        raise Unsupported("an activation can have one scale, not one for each channel")
+    like = like or quantized((), "int16", float(np.abs(real).max()) / (2**15 - 1) or 1)
+    return b.const(like.encode(real), like.with_shape(x.shape), x.name)

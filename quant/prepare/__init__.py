@@ -1,0 +1,1 @@
+"""Rewrites from float to float: prepare-lifting, fusion, recognition and lifting."""

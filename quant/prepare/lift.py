@@ -1,0 +1,177 @@
+"""Lifting: makes every pattern one unit, with one rounding at its end."""
+
+from collections import Counter
+
+import numpy as np
+
+from ir import ops
+from ir.builder import Builder
+from ir.expansions import expand
+from ir.graph import Graph, Op, Value
+from ir.rewrite import apply_rules, erase_dead, producer, rewrites, sole_producer
+from quant.prepare import recognize
+from quant.prepare.matching import cluster, cone, is_sealed, per_channel_constant, scalar_constant
+from quant.prepare.prepare_lifting import fold_constant
+from quant.prepare.trained import absorb_quantize, drop_dequantize
+from quant.survey import SENTINEL
+from quant.tensors import activations
+
+
+def _is_chainable(op: Op) -> bool:
+    if isinstance(op, ops.Chain | ops.Requantize):
+        return False
+    if not isinstance(op, ops.Pointwise | ops.Binary | ops.Select | ops.Cast):
+        return False
+    constants = [value for value in op.operands if isinstance(value.op, ops.Const)]
+    shapes = {value.shape for value in op.operands if value not in constants}
+    return shapes == {op.result.shape} and None not in map(scalar_constant, constants)
+
+
+def lift_chains(graph: Graph) -> Counter[str]:
+    """Pointwise ops on one tensor, such as swish and GELU, become one function for one TABLE."""
+    count = 0
+    pending = list(activations(graph))[::-1]
+    while pending:
+        x = pending.pop()
+        parts = cluster(x, _is_chainable) if x.uses else []
+        for end in reversed(parts):
+            formula = cone(end, parts)
+            lone = len(formula) == 1 and not isinstance(end, ops.Pow | ops.Div)
+            if not lone and end.result.type.is_real and is_sealed(formula):
+                pending += [_chain(graph, x, formula), x]
+                count += 1
+                break
+    return Counter(pointwise_chain=count)
+
+
+def _chain(graph: Graph, x: Value, formula: list[Op]) -> Value:
+    def fill(b: Builder, args: list[Value] | tuple[Value, ...]) -> list[Value]:
+        twins = {x: args[0]}
+        args[0].type = x.type.real
+        for op in formula:
+            for value in op.operands:
+                if value not in twins:
+                    twins[value] = b.scalar(scalar_constant(value) or 0, value)
+            b.copy(op, twins)
+            twins[op.result].type = op.result.type.real
+        return [twins[formula[-1].result]]
+
+    end = formula[-1]
+    b = Builder(graph, end, end.layer)
+    (result,) = b.insert(ops.Chain(), [x], [end.result.type], [b.region([x], fill)])  # type: ignore[arg-type]
+    result.name, end.result.name = end.result.name, result.name
+    end.result.replace_with(result)
+    for gone in erase_dead([end]):
+        if gone.layer != end.layer and gone in formula:
+            graph.merged_layers.setdefault(gone.layer, end.layer)
+    return result
+
+
+@rewrites(ops.Expandable)
+def expand_formula(op: ops.Expandable, b: Builder) -> Value | None:
+    """Integer TOSA has no product or log-softmax, so their insides get ranges of their own."""
+    if not isinstance(op, ops.LogSoftmax | ops.ReduceProduct) or not op.result.type.is_real:
+        return None
+    return b.emit(ops.Requantize(), expand(op, b, *op.operands), like=op.result.type)
+
+
+@rewrites(ops.Pow)
+def expand_power(op: ops.Pow, b: Builder) -> Value | None:
+    """x ** y  ->  exp(y log x), where y is more than one number."""
+    if _is_in_chain(op):
+        return None
+    exponent = b.mul(b.emit(ops.Log(), b.clamp(op.lhs, 1e-6)), op.rhs)
+    return b.emit(ops.Exp(), exponent, like=op.result.type)
+
+
+@rewrites(ops.Comparison)
+def settle_comparison_with_infinity(op: ops.Comparison, b: Builder) -> Value | None:
+    """No code reaches a constant that stands for infinity, and no type could store it."""
+    numbers = [scalar_constant(value) or 0 for value in op.operands]
+    if max(map(abs, numbers)) < SENTINEL:
+        return None
+    return b.broadcast_to(b.const(op.evaluate(*map(np.asarray, numbers))), op.result.shape)
+
+
+@rewrites(ops.Add)
+def lift_scale_and_shift(add: ops.Add, b: Builder) -> Value | None:
+    """A batch norm with no layer before it is a 1x1 depthwise convolution: one op, one rounding."""
+    mul = sole_producer(add.lhs, ops.Mul)
+    if mul is None or mul.clamp or mul.lhs.rank != 4 or _is_normalized(mul.lhs):
+        return None
+    if _is_in_chain(add):
+        return None
+    gain, shift = per_channel_constant(mul.rhs, mul.lhs), per_channel_constant(add.rhs, add.lhs)
+    if gain is None or shift is None or not add.result.type.is_real:
+        return None
+    layer = ops.Conv((1, 1), (1, 1), ((0, 0), (0, 0)), len(gain), clamp=add.clamp)
+    weights = b.const(np.reshape(gain, (-1, 1, 1, 1)))
+    return b.emit(layer, mul.lhs, weights, b.const(shift), like=add.result.type)
+
+
+def _is_in_chain(op: Op) -> bool:
+    return op.parent is not None and isinstance(op.parent.owner, ops.Chain)
+
+
+def _is_normalized(value: Value) -> bool:
+    """Whether it is a norm's result, perhaps after its gain and shift."""
+    while isinstance(op := value.op, ops.Reshape) or (
+        isinstance(op, ops.Add | ops.Mul) and producer(op.rhs, ops.Const)
+    ):
+        value = op.operands[0]
+    return isinstance(op, ops.LayerNorm | ops.L2Norm)
+
+
+def narrow_before_weights(graph: Graph) -> Counter[str]:
+    """A recurrent state or a norm's result stays wide for arithmetic; layers read an int8 copy."""
+    carried = {
+        arg for op in graph.walk() if isinstance(op, ops.While) for arg in op.regions[1].args
+    }
+    count = 0
+    for value in list(graph.values()):
+        if value.type.dtype != "float32" or not (value in carried or _is_normalized(value)):
+            continue
+        readers = [user for user in value.uses if _leads_to_weights(user)]
+        if readers and any(isinstance(user, ops.Arithmetic) for user in value.uses):
+            place = value.op.next if value.op else _first_op_beside(graph, value)
+            layer = value.op.layer if value.op else readers[0].layer
+            copy = Builder(graph, place, layer).emit(ops.Requantize(), value)
+            for reader in readers:
+                reader.set_operands(copy if v is value else v for v in reader.operands)
+            count += 1
+    return Counter(narrow_before_weights=count)
+
+
+def _first_op_beside(graph: Graph, arg: Value) -> Op:
+    return next(r.first for op in graph.walk() for r in op.regions if arg in r.args)
+
+
+def _leads_to_weights(op: Op) -> bool:
+    if isinstance(op, ops.Reshape | ops.Transpose | ops.Slice):
+        return any(isinstance(user, ops.Weighted | ops.Matmul) for user in op.result.uses)
+    return isinstance(op, ops.Weighted | ops.Matmul)
+
+
+@rewrites(Op)
+def own_constants(op: Op, b: Builder) -> list[Value] | None:
+    """Each reader stores a shared constant in the type that suits it."""
+    if isinstance(op, ops.Weighted) or _is_in_chain(op):
+        return None
+    for index, value in enumerate(op.operands):
+        source = producer(value, ops.Const)
+        if source and value.type.dtype == "float32" and sum(value.uses.values()) > 1:
+            op.set_operand(index, b.const(source.data, hint=value.name))
+    return op.results if b.made else None
+
+
+def lift(graph: Graph, narrow: bool) -> Counter[str]:
+    """`narrow` says that weighted layers are to read int8."""
+    edges = [drop_dequantize, absorb_quantize]
+    counts = apply_rules(graph, [fold_constant, *recognize.RULES])
+    counts += apply_rules(graph, [*edges, expand_formula, settle_comparison_with_infinity])
+    counts += lift_chains(graph)
+    if expanded := apply_rules(graph, [fold_constant, expand_power, lift_scale_and_shift]):
+        counts += expanded + lift_chains(graph)
+    if narrow:
+        counts += narrow_before_weights(graph)
+    return counts + apply_rules(graph, [own_constants])

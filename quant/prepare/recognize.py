@@ -1,0 +1,219 @@
+"""Finds norms, PReLU and masked softmax, however a framework spelled them.
+
+A candidate formula is run on probe values and must match the whole op, so that one rule covers
+every order in which the same terms can be written.
+"""
+
+import math
+
+import numpy as np
+
+from ir import ops
+from ir.builder import Builder
+from ir.evaluator import evaluate_op
+from ir.graph import Op, Value
+from ir.rewrite import erase_dead, producer, rewrites, sole_producer
+from ir.types import Array
+from quant.prepare.matching import cluster, cone, is_sealed, probe, scalar_constant
+
+_MASKING = -1e3  # exp() of this is 0 beside any logit that training produces
+_NORM_PARTS = (
+    ops.Arithmetic | ops.Div | ops.Negate | ops.Reciprocal | ops.Sqrt | ops.Rsqrt | ops.Clamp
+) | (ops.Reshape | ops.Tile | ops.ReduceMean | ops.ReduceSum)
+
+
+@rewrites(ops.Pointwise)
+def recognize_norm(root: ops.Pointwise, b: Builder) -> Value | None:
+    """A formula around a root of summed squares that equals gain * norm(x) + shift."""
+    found = _norm_under(root) if isinstance(root, ops.Sqrt | ops.Rsqrt) else None
+    if found is None:
+        return None
+    x, norm = found
+    parts = cluster(x, lambda op: isinstance(op, _NORM_PARTS) and not op.result.type.quant)
+    for end in parts:
+        formula = cone(end, parts)
+        if root in formula and end.result.shape == x.shape and (fit := _fit(formula, x, norm)):
+            at = Builder(b.graph, end, end.layer)
+            result, (gain, shift) = at.emit(norm, x), fit
+            result = result if np.allclose(gain, 1, 1e-7, 0) else at.mul(result, gain)
+            result = result if np.allclose(shift, 0, 0, 1e-9) else at.add(result, shift)
+            result.name, end.result.name = end.result.name, result.name
+            end.result.replace_with(result)
+            erase_dead([end])
+            return root.result
+    return None
+
+
+def _norm_under(root: Op) -> tuple[Value, Op] | None:
+    value, epsilon, floor = root.operands[0], 0.0, 0.0
+    while not isinstance(op := value.op, ops.ReduceMean | ops.ReduceSum):
+        if isinstance(op, ops.Add) and (number := scalar_constant(op.rhs)) is not None:
+            epsilon += number
+        elif isinstance(op, ops.Clamp):
+            floor = op.low
+        elif not isinstance(op, ops.Reshape):
+            return None
+        value = op.operands[0]
+    square = producer(op.operands[0], ops.Mul)
+    if square is None or square.lhs is not square.rhs or min(epsilon, floor) < 0:
+        return None
+    x, centred = square.lhs, producer(square.lhs, ops.Sub)
+    count = math.prod(x.shape[axis] for axis in op.axes) if isinstance(op, ops.ReduceMean) else 1
+    mean = centred.rhs.op if centred else None
+    while isinstance(mean, ops.Reshape | ops.Tile):
+        mean = mean.operands[0].op
+    if centred and isinstance(mean, ops.ReduceMean) and mean.operands[0] is centred.lhs:
+        return centred.lhs, ops.LayerNorm(op.axes, epsilon)
+    return x, ops.L2Norm(op.axes, floor * count, epsilon * count)
+
+
+def _fit(formula: list[Op], x: Value, norm: Op) -> tuple[Array, Array] | None:
+    noise = np.random.default_rng(0).normal(0.5, 1, (2, *x.shape))
+    inputs = [noise[0], -noise[0], noise[1] * 30, noise[1] / 300]
+    wanted = [evaluate_op(norm, [real]) for real in inputs]
+    found = [probe(formula, x, real) for real in inputs]
+    with np.errstate(all="ignore"):
+        gain = _compact((found[0] - found[1]) / (2 * wanted[0]))
+        shift = _compact((found[0] + found[1]) / 2)
+    pairs = zip(wanted[2:], found[2:], strict=True)
+    holds = all(np.allclose(gain * plain + shift, got, 1e-5, 1e-6) for plain, got in pairs)
+    return (gain, shift) if holds else None
+
+
+def _compact(values: Array) -> Array:
+    """With size 1 along every axis where it does not vary."""
+    for axis in range(values.ndim):
+        middle = np.median(values, axis, keepdims=True)
+        values = middle if np.allclose(values, middle, 1e-6, 1e-9) else values
+    return values
+
+
+def _is_homogeneous(op: Op) -> bool:
+    """Whether op(s x) = s op(x) for all s > 0."""
+    constants = sum(isinstance(value.op, ops.Const) for value in op.operands)
+    bounds = (op.low, op.high) if isinstance(op, ops.Clamp) else getattr(op, "clamp", None) or ()
+    if op.result.type.dtype != "float32" or any(0 < abs(bound) < math.inf for bound in bounds):
+        return False
+    if isinstance(op, ops.Add | ops.Sub | ops.Maximum | ops.Minimum | ops.Mul):
+        return constants == isinstance(op, ops.Mul)
+    return isinstance(op, ops.Abs | ops.Negate | ops.Clamp)
+
+
+@rewrites(ops.Binary)
+def recognize_prelu(end: ops.Binary, b: Builder) -> Value | None:
+    """A formula of x that is x above zero, and a multiple of x below."""
+    if not isinstance(end, ops.Add | ops.Sub | ops.Maximum) or not _is_homogeneous(end):
+        return None
+    x = end.lhs
+    while x.op and len(x.uses) == 1 and _is_homogeneous(x.op):
+        x = x.op.operands[0]
+    formula = cone(end, cluster(x, _is_homogeneous))
+    if end not in formula or not is_sealed(formula) or end.result.shape != x.shape:
+        return None
+    above, below = (probe(formula, x, np.full([1] * x.rank, sign)) for sign in (1.0, -1.0))
+    return b.apply(ops.Prelu(), x, -below) if np.allclose(above, 1) else None
+
+
+@rewrites(ops.Softmax)
+def recognize_masked_softmax(softmax: ops.Softmax, b: Builder) -> Value | None:
+    """The huge negative numbers of a mask would leave no codes for the logits."""
+    logits, *kept = softmax.operands
+    reshape = producer(logits, ops.Reshape)
+    source = (reshape.operands[0] if reshape else logits).op
+    found = _unmask(source, b) if source and not source.result.type.quant else None
+    if found is None or softmax.beta <= 0:
+        return None
+    x, keep = found
+    x = b.broadcast_to(x, np.broadcast_shapes(x.shape, keep.shape))
+    if reshape:
+        x, keep = (b.reshape(b.broadcast_to(v, x.shape), logits.shape) for v in (x, keep))
+    for earlier in kept:
+        keep = b.emit(ops.And(), keep, earlier)
+    return b.emit(softmax.detached(), x, keep, like=softmax.result.type)
+
+
+def _unmask(op: Op, b: Builder) -> tuple[Value, Value] | None:
+    """(logits, where they count)."""
+    if isinstance(op, ops.Select):
+        condition, chosen, other = op.operands
+        if (scalar_constant(other) or 0) <= _MASKING:
+            return chosen, condition
+        if (scalar_constant(chosen) or 0) <= _MASKING:
+            return other, b.emit(ops.Not(), condition)
+    if isinstance(op, ops.Add | ops.Sub) and not op.clamp:
+        sign = -1 if isinstance(op, ops.Sub) else 1
+        for x, mask in [(op.lhs, op.rhs), (op.rhs, op.lhs)][: 1 + (sign > 0)]:
+            if keep := _where_zero(mask, sign, b):
+                return x, keep
+    return None
+
+
+def _where_zero(mask: Value, sign: int, b: Builder) -> Value | None:
+    """For a term that is either zero or masking."""
+    op = mask.op
+    if isinstance(op, ops.Reshape | ops.Tile | ops.Transpose | ops.Slice):
+        keep = _where_zero(op.operands[0], sign, b)
+        return keep and b.emit(op.detached(), keep)
+    if isinstance(op, ops.Const):
+        known = op.evaluate() * sign
+        is_mask = known.any() and ((known == 0) | (known <= _MASKING)).all()
+        return b.const(known == 0) if is_mask else None
+    if isinstance(op, ops.Mul) and sign * (scalar_constant(op.rhs) or 0) <= _MASKING:
+        return b.broadcast_to(b.apply(ops.GreaterEqual(), 0, op.lhs), mask.shape)
+    if isinstance(op, ops.Select):
+        condition, numbers = op.operands[0], [scalar_constant(v) for v in op.operands[1:]]
+        for keeps in (True, False):
+            if numbers[not keeps] == 0 and sign * (numbers[keeps] or 0) <= _MASKING:
+                keep = condition if keeps else b.emit(ops.Not(), condition)
+                return b.broadcast_to(keep, mask.shape)
+    return None
+
+
+@rewrites(ops.Div)
+def recognize_softmax(div: ops.Div, b: Builder) -> Value | None:
+    """exp(x - max x) / sum exp(x - max x), over the last axis."""
+    powers, total = producer(div.lhs, ops.Exp), _reduction_of(div.rhs, div.lhs, ops.ReduceSum)
+    if powers is None or not total:
+        return None
+    x, shift = powers.operands[0], producer(powers.operands[0], ops.Sub)
+    if shift and _reduction_of(shift.rhs, shift.lhs, ops.ReduceMax):
+        x = shift.lhs
+    return b.emit(ops.Softmax(), x, like=div.result.type)
+
+
+def _reduction_of(value: Value, x: Value, kind: type[ops.Reduction]) -> bool:
+    op = producer(value, kind)
+    return op is not None and op.operands[0] is x and op.axes == (x.rank - 1,)
+
+
+@rewrites(ops.Softmax)
+def drop_softmax_shift(softmax: ops.Softmax, b: Builder) -> Value | None:
+    """One number added to every logit changes nothing, but would hide a mask before it."""
+    add = sole_producer(softmax.operands[0], ops.Add)
+    if add is None or add.clamp or add.lhs.shape != add.result.shape:
+        return None
+    if scalar_constant(add.rhs) is None:
+        return None
+    return b.emit(softmax.detached(), add.lhs, *softmax.operands[1:], like=softmax.result.type)
+
+
+@rewrites(ops.Sqrt)
+def recognize_magnitude(root: ops.Sqrt, b: Builder) -> Value | None:
+    """sqrt(sum x²)  ->  sum(x * x / |x|), which stores no square: those need twice the bits."""
+    reshape = producer(root.operands[0], ops.Reshape)
+    total = sole_producer((reshape or root).operands[0], ops.ReduceSum)
+    square = sole_producer(total.operands[0], ops.Mul) if total else None
+    if total is None or square is None or square.lhs is not square.rhs or root.result.type.quant:
+        return None
+    direction = b.emit(ops.L2Norm(total.axes, floor=1e-30), square.lhs)
+    return b.reshape(b.emit(total.detached(), b.mul(square.lhs, direction)), root.result.shape)
+
+
+RULES = (
+    recognize_norm,
+    recognize_magnitude,
+    recognize_prelu,
+    recognize_softmax,
+    drop_softmax_shift,
+    recognize_masked_softmax,
+)
