@@ -8,14 +8,11 @@ import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
 from ir import ops
-from ir.flat_tables import FlatWriter, Place
 from ir.graph import Op, Value
+from ir.tflite_writer import ModelWriter, pack
 from ir.types import Shape, TensorType
 
-Options = tuple[int, ...]
-"""The kind of an operator's options table, then its fields."""
-
-_Builtin, _Options = schema.BuiltinOperator, schema.BuiltinOptions
+_Builtin = schema.BuiltinOperator
 _Activation = schema.ActivationFunctionType
 _ACTIVATIONS: dict[ops.Bounds | None, Any] = {
     None: _Activation.NONE,
@@ -28,10 +25,10 @@ _POINTWISE: dict[type[Op], int] = {
     ops.Tanh: _Builtin.TANH,
     ops.HardSwish: _Builtin.HARD_SWISH,
 }
-_ARITHMETIC: dict[type[Op], tuple[int, int]] = {
-    ops.Add: (_Builtin.ADD, _Options.AddOptions),
-    ops.Sub: (_Builtin.SUB, _Options.SubOptions),
-    ops.Mul: (_Builtin.MUL, _Options.MulOptions),
+_ARITHMETIC: dict[type[Op], tuple[int, Any]] = {
+    ops.Add: (_Builtin.ADD, schema.AddOptionsT),
+    ops.Sub: (_Builtin.SUB, schema.SubOptionsT),
+    ops.Mul: (_Builtin.MUL, schema.MulOptionsT),
 }
 _REDUCTIONS: dict[type[Op], int] = {
     ops.ReduceMean: _Builtin.MEAN,
@@ -79,51 +76,29 @@ def write(
 ) -> tuple[bytes, list[int]]:
     """The model, whose tensors 0, 1, ... are the inputs, and the outputs' tensors."""
     writer = _Writer()
-    writer.places = {value: writer.tensor(value.shape) for value in inputs}
+    main = writer.main
+    writer.places = {value: main.tensor(value.shape) for value in inputs}
     for op in run:
         writer.places[op.result] = writer.snap(writer.op(op), op.result.type)
     results = [writer.places[value] for value in outputs]
-    return writer.finish(range(len(inputs)), results), results
+    main.graph.inputs, main.graph.outputs = range(len(inputs)), results
+    return pack(main.file.model), results
 
 
 class _Writer:
-    """Tables are written with their fields in the order of the TFLite schema."""
-
     def __init__(self) -> None:
-        self.file = FlatWriter()
-        self.buffers = [self.file.table()]
-        self.tensors: list[Place] = []
-        self.operators: list[Place] = []
+        self.main = ModelWriter().subgraph()
         self.places: dict[Value, int] = {}
-        self.codes: dict[int, int] = {}
-
-    def finish(self, inputs: Sequence[int], outputs: Sequence[int]) -> bytes:
-        file, blank = self.file, self.file.string("")
-        ports = file.integers(inputs), file.integers(outputs)
-        main = file.table(file.vector(self.tensors), *ports, file.vector(self.operators))
-        codes = file.vector([file.table(min(code, 127), blank, 1, code) for code in self.codes])
-        model = file.table(3, codes, file.vector([main]), blank, file.vector(self.buffers))
-        return file.finish(model, b"TFL3")
-
-    def tensor(self, shape: Shape, buffer: int = 0, type: int = schema.TensorType.FLOAT32) -> int:
-        self.tensors.append(self.file.table(self.file.integers(shape), type, buffer))
-        return len(self.tensors) - 1
 
     def stored(self, values: Any, dtype: str = "float32") -> int:
-        data = np.asarray(values, dtype)
-        self.buffers.append(self.file.table(self.file.data(data)))
-        type = getattr(schema.TensorType, dtype.upper())
-        return self.tensor(data.shape, len(self.buffers) - 1, type)
+        return self.main.constant(np.asarray(values, dtype))
 
     def read(self, value: Value) -> int:
         return self.places[value] if value in self.places else self.stored(ops.constant(value))
 
-    def call(self, code: int, inputs: list[int], shape: Shape, options: Options = ()) -> int:
-        file, result = self.file, self.tensor(shape)
-        fields = [self.codes.setdefault(code, len(self.codes))]
-        fields += [file.integers(inputs), file.integers([result])]
-        fields += [options[0], file.table(*options[1:])] if options else []
-        self.operators.append(file.table(*fields))
+    def call(self, code: int, inputs: list[int], shape: Shape, options: Any = None) -> int:
+        result = self.main.tensor(shape)
+        self.main.operator(code, inputs, [result], options)
         return result
 
     def op(self, op: Op) -> int:
@@ -151,7 +126,7 @@ class _Writer:
         if type.quant is None:
             return x
         low, high = (code - type.zero_point for code in type.code_range)
-        plain, shape = (_Options.MulOptions, _Activation.NONE), type.shape
+        plain, shape = schema.MulOptionsT(), type.shape
         steps = self.call(_Builtin.MUL, [x, self.stored([1 / type.scale])], shape, plain)
         steps = self.call(_Builtin.ROUND, [self.clamp(steps, shape, low, high)], shape)
         return self.call(_Builtin.MUL, [steps, self.stored([type.scale])], shape, plain)
@@ -168,35 +143,39 @@ class _Writer:
             shape = ops.Pad(padding).shape_from(op.x.type)
             x = self.call(_Builtin.PAD, [x, self.stored(padding, "int32")], shape)
         weights = np.asarray(ops.constant(op.weights))
-        code, table, multiplier = _Builtin.CONV_2D, _Options.Conv2DOptions, []
+        code, table, multiplier = _Builtin.CONV_2D, schema.Conv2DOptionsT, []
         if op.is_depthwise:
-            code, table = _Builtin.DEPTHWISE_CONV_2D, _Options.DepthwiseConv2DOptions
+            code, table = _Builtin.DEPTHWISE_CONV_2D, schema.DepthwiseConv2DOptionsT
             multiplier, weights = [len(weights) // op.groups], weights.transpose(3, 1, 2, 0)
-        options = table, mode, *op.stride[::-1], *multiplier, activation, *op.dilation[::-1]
+        options = table(mode, *op.stride[::-1], *multiplier, activation, *op.dilation[::-1])
         inputs = [x, self.stored(weights), self.read(op.bias)]
         return self.call(code, inputs, op.result.shape, options)
 
 
-def _describe(op: Op, activation: int) -> tuple[int, Sequence[Any], Options]:
+def _describe(op: Op, activation: int) -> tuple[int, Sequence[Any], Any]:
     """(operator, the integers that are its second input if it has such, its options)."""
     if isinstance(op, ops.Dense):
-        return _Builtin.FULLY_CONNECTED, (), (_Options.FullyConnectedOptions, activation, 0, True)
+        return (
+            _Builtin.FULLY_CONNECTED,
+            (),
+            schema.FullyConnectedOptionsT(activation, keepNumDims=True),
+        )
     if isinstance(op, ops.Arithmetic):
         code, table = _ARITHMETIC[type(op)]
-        return code, (), (table, activation)
+        return code, (), table(activation)
     if isinstance(op, ops.Pool):
         code = _Builtin.MAX_POOL_2D if isinstance(op, ops.MaxPool) else _Builtin.AVERAGE_POOL_2D
         mode = _padding_mode(op, op.kernel, (1, 1)) or 0
-        return code, (), (_Options.Pool2DOptions, mode, *op.stride[::-1], *op.kernel[::-1])
+        return code, (), schema.Pool2DOptionsT(mode, *op.stride[::-1], *op.kernel[::-1])
     if isinstance(op, ops.Resize):
-        options = _Options.ResizeBilinearOptions, 0, 0, op.align_corners, op.half_pixel
+        options = schema.ResizeBilinearOptionsT(op.align_corners, op.half_pixel)
         return _Builtin.RESIZE_BILINEAR, op.size, options
     if isinstance(op, ops.Reduction):
-        return _REDUCTIONS[type(op)], op.axes, (_Options.ReducerOptions, True)
+        return _REDUCTIONS[type(op)], op.axes, schema.ReducerOptionsT(keepDims=True)
     if isinstance(op, ops.Concat):
-        return _Builtin.CONCATENATION, (), (_Options.ConcatenationOptions, op.axis)
+        return _Builtin.CONCATENATION, (), schema.ConcatenationOptionsT(op.axis)
     if isinstance(op, ops.Pad):
-        return _Builtin.PAD, op.padding, ()
+        return _Builtin.PAD, op.padding, None
     if isinstance(op, ops.Reshape):
-        return _Builtin.RESHAPE, op.shape, ()
-    return _Builtin.PRELU if isinstance(op, ops.Prelu) else _POINTWISE[type(op)], (), ()
+        return _Builtin.RESHAPE, op.shape, None
+    return _Builtin.PRELU if isinstance(op, ops.Prelu) else _POINTWISE[type(op)], (), None
