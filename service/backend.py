@@ -1,6 +1,7 @@
 """What the API and the workers share."""
 
 from service.db.engine import DATABASE_ERRORS, open_database
+from service.db.inspections import Inspections
 from service.db.jobs import Jobs
 from service.db.workers import Heartbeats
 from service.scratch import Scratch
@@ -19,6 +20,7 @@ class Backend:
         self.store = open_store(settings.store_url or (home / "store").as_uri())
         self.engine = open_database(settings.database_url or f"sqlite:///{home}/tosaq.sqlite")
         self.jobs = Jobs(self.engine, settings.max_queued_jobs)
+        self.inspections = Inspections(self.engine)
         self.heartbeats = Heartbeats(self.engine, settings.takeover_seconds)
         self.heartbeats.forget(self.scratch.last_process_id)
 
@@ -27,3 +29,7 @@ class Backend:
         self.jobs.cancel(job_id)
         self.store.remove(job_id)
         self.jobs.delete(job_id)
+
+    def remove_inspection(self, id: str) -> None:
+        self.store.remove(id)
+        self.inspections.delete(id)

@@ -15,6 +15,9 @@ ACTIVE = ("queued", "running")
 class Failure(BaseModel):
     code: str = Field(description="Stable, for programs.")
     detail: str = Field(description="The cause and the way out, for people.")
+    suggestion: dict[str, Any] | None = Field(
+        default=None, description="Options that take that way out, where there are such."
+    )
 
 
 class Problem(Failure):
@@ -23,6 +26,14 @@ class Problem(Failure):
     type: str = "about:blank"
     title: str
     status: int
+    fields: dict[str, str] | None = Field(
+        default=None, description="What is wrong with each invalid option, by its dotted path."
+    )
+
+
+class Verdict(BaseModel):
+    grade: str = Field(description="good, doubtful, bad or unknown.")
+    detail: str
 
 
 class Progress(BaseModel):
@@ -40,6 +51,7 @@ class Artifact(BaseModel):
 
 class Job(BaseModel):
     id: str
+    parent_id: str | None = Field(description="The job that this one is a rerun of.")
     status: Literal["queued", "running", "succeeded", "failed", "canceled"]
     stage: str | None = Field(description="The last pass or stage that the job reported.")
     progress: Progress | None = Field(description="Of that stage, if it counts its steps.")
@@ -52,6 +64,7 @@ class Job(BaseModel):
     evaluation_name: str | None
     options: Options
     error: Failure | None
+    verdict: Verdict | None = Field(description="That of report.json, once the job has succeeded.")
     artifacts: list[Artifact]
 
     @classmethod

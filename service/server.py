@@ -91,8 +91,9 @@ def _listen(settings: Settings) -> socket.socket:
 @contextmanager
 def _api(backend: Backend, listener: socket.socket, draining: threading.Event) -> Iterator[None]:
     closing = threading.Event()
+    host, port = listener.getsockname()[:2]
     config = uvicorn.Config(
-        create_app(backend, draining, closing),
+        create_app(backend, draining, closing, ip_address(host).is_loopback),
         log_config=None,
         access_log=False,
         lifespan="off",
@@ -102,7 +103,6 @@ def _api(backend: Backend, listener: socket.socket, draining: threading.Event) -
     )
     server = uvicorn.Server(config)
     thread = threading.Thread(target=server.run, args=([listener],))
-    host, port = listener.getsockname()[:2]
     thread.start()
     logs.info(
         "listening", url=f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"

@@ -45,6 +45,8 @@ class Settings(BaseSettings):
     """Listen beyond loopback although there are no keys."""
     allowed_hosts: Words = []
     """Host names, besides localhost, that a service without keys answers to."""
+    run_tensorflow: bool | None = None
+    """Check a SavedModel's import on TensorFlow. By default, only on loopback without keys."""
 
     max_upload_bytes: Bytes = ByteSize(2 << 30)
     """The largest request, all its files together. Sizes take units, as in 500MB."""
@@ -52,6 +54,8 @@ class Settings(BaseSettings):
     """Jobs that may wait at once."""
     max_job_seconds: PositiveFloat = 3600
     """The longest run of a job."""
+    max_inspect_seconds: PositiveFloat = 60
+    """The longest that POST /inspect may read a model."""
     max_job_memory_bytes: Bytes = ByteSize(min(16 << 30, psutil.virtual_memory().total * 3 // 4))
     """The most resident memory of a job."""
     max_unpacked_bytes: Bytes = ByteSize(Limits.unpacked_bytes)
@@ -67,6 +71,8 @@ class Settings(BaseSettings):
     max_loop_steps: PositiveInt = Limits.loop_steps
     """The most iterations of a loop on one sample."""
 
+    idle_seconds: float = Field(default=75, gt=0, le=86400)
+    """How long a connection may be silent. Keep it above the keep-alive time of any proxy."""
     retention_days: float = Field(default=30, gt=0, le=36500)
     """How long a finished job and its files are kept."""
     drain_seconds: float = Field(default=25, ge=0, le=86400)
@@ -79,8 +85,9 @@ class Settings(BaseSettings):
     def _split_at_commas(cls, given: str | list[str]) -> list[str]:
         return (given if isinstance(given, str) else " ".join(given)).replace(",", " ").split()
 
-    @property
-    def limits(self) -> Limits:
+    def limits(self, api_runs_tensorflow: bool | None = None) -> Limits:
+        """TensorFlow runs if we or the API that took the job allow it, and neither forbids it."""
+        rulings = {self.run_tensorflow, api_runs_tensorflow} - {None}
         names = (field.name for field in fields(Limits) if field.type is int)
         sizes: dict[str, Any] = {name: int(getattr(self, f"max_{name}")) for name in names}
-        return Limits(**sizes, runs_tensorflow=False)
+        return Limits(**sizes, runs_tensorflow=rulings == {True})

@@ -10,7 +10,7 @@ from prometheus_client.metrics_core import Metric
 from prometheus_client.registry import Collector
 
 from service.api.access import Shared, identify
-from service.api.problems import Refusal
+from service.api.problems import Refusal, require_workers
 from service.backend import Backend
 from service.schemas import ACTIVE
 from tosaq.options import Options
@@ -51,11 +51,8 @@ def ready(request: Request, backend: Shared) -> dict[str, str]:
     """Whether a job sent now would run: checks the database, the store and the workers."""
     if request.app.state.draining.is_set():
         raise Refusal(503, "draining", "This process is shutting down. Use another.")
-    workers = backend.heartbeats.alive()
+    require_workers(backend)
     backend.store.check()
-    if not any(workers.values()):
-        detail = "No worker is ready. Wait for one to load, or start one with `tosaq worker`."
-        raise Refusal(503, "no_workers", detail)
     return {"status": "ready"}
 
 

@@ -10,7 +10,7 @@ from fastapi_offline import FastAPIOffline
 from starlette.datastructures import MutableHeaders
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from service.api import about, jobs, problems, submit
+from service.api import about, inspect, jobs, problems, submit
 from service.api.streams import Streams
 from service.backend import Backend
 
@@ -28,7 +28,9 @@ _HEADERS = {
 }
 
 
-def create_app(backend: Backend, draining: threading.Event, closing: threading.Event) -> FastAPI:
+def create_app(
+    backend: Backend, draining: threading.Event, closing: threading.Event, is_on_loopback: bool
+) -> FastAPI:
     """Once `draining` is set the app says that it is not ready; `closing` ends event streams."""
     app = FastAPIOffline(
         title="tosaq",
@@ -40,10 +42,11 @@ def create_app(backend: Backend, draining: threading.Event, closing: threading.E
         separate_input_output_schemas=False,
     )
     app.state.backend, app.state.draining = backend, draining
+    app.state.is_private = is_on_loopback and not backend.settings.api_keys
     app.state.streams = Streams(backend.jobs, closing)
     problems.install(app)
     app.add_middleware(_GuardHeaders)
-    for routes in (submit, jobs, about):
+    for routes in (submit, inspect, jobs, about):
         app.include_router(routes.router)
     app.mount("/page", StaticFiles(directory=_PAGE, check_dir=False))
     app.add_route("/", lambda _: FileResponse(_PAGE / "index.html"), include_in_schema=False)

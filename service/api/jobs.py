@@ -11,13 +11,14 @@ from service.api.access import Owner, OwnJob, Shared, find_job
 from service.api.problems import Refusal
 from service.backend import Backend
 from service.db.jobs import Row
-from service.schemas import JOB_ID, Job, JobPage
+from service.schemas import ACTIVE, JOB_ID, Job, JobPage
 from service.store import output_key
 
 router = APIRouter(prefix="/jobs", tags=["jobs"])
 
 _CURSOR = rf"^[0-9]{{1,12}}\.[0-9]{{1,20}}-{JOB_ID}$"
 _TEXT, _BYTES, _EVENTS = "text/plain", "application/octet-stream", "text/event-stream"
+_MEDIA_TYPES = {"json": "application/json", "mlir": _TEXT, "zip": "application/zip"}
 
 
 def _streams(*media_types: str) -> dict[str, Any]:
@@ -57,11 +58,17 @@ def delete(backend: Shared, job: OwnJob) -> None:
     backend.remove(job.id)
 
 
-@router.get("/{job_id}/events", **_streams(_EVENTS))
+@router.get(
+    "/{job_id}/events",
+    response_class=StreamingResponse,
+    responses={200: {"content": {_EVENTS: {}}}, 204: {"description": "No event is left."}},
+)
 async def events(
     request: Request, job: OwnJob, last_event_id: Annotated[int, Header(ge=0, lt=2**31)] = 0
 ) -> Response:
     """Replays the job's events, follows them live, and closes after the last."""
+    if job.status not in ACTIVE and last_event_id >= job.last_event:
+        return Response(status_code=204)  # the only answer that stops an EventSource quietly
     headers = {"X-Accel-Buffering": "no"}  # or nginx holds events back
     stream = request.app.state.streams.follow(job.id, last_event_id)
     return StreamingResponse(stream, headers=headers, media_type=_EVENTS)
@@ -85,7 +92,7 @@ def pass_ir(backend: Shared, job: OwnJob, index: int) -> Response:
     return _pass_file(backend, job, index, "ir")
 
 
-@router.get("/{job_id}/artifacts/{name}", **_streams(_BYTES, _TEXT, "application/json"))
+@router.get("/{job_id}/artifacts/{name}", **_streams(_BYTES, *_MEDIA_TYPES.values()))
 def artifact(backend: Shared, job: OwnJob, name: str) -> Response:
     names = [artifact["name"] for artifact in job.artifacts]
     if name not in names:
@@ -93,8 +100,12 @@ def artifact(backend: Shared, job: OwnJob, name: str) -> Response:
             f"The job ({job.status}) has no such artifact. It has: {', '.join(names) or 'none'}."
         )
         raise Refusal(404, "artifact_not_found", detail)
-    media_type = {"json": "application/json", "mlir": _TEXT}.get(name.rpartition(".")[2], _BYTES)
-    response = _download(backend, job, name, media_type)
+    try:
+        response = _download(backend, job, name, _MEDIA_TYPES.get(name.rpartition(".")[2], _BYTES))
+    except FileNotFoundError:
+        find_job(job.id, backend, job.owner)  # a 404 if it was just removed
+        detail = f"{name} is no longer in the store. Rerun the job to make it again."
+        raise Refusal(410, "file_gone", detail) from None
     response.headers["Content-Disposition"] = f'attachment; filename="{name}"'
     return response
 

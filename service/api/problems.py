@@ -10,14 +10,15 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
 from service import logs
-from service.backend import OUTAGES
+from service.backend import OUTAGES, Backend
 from service.db.engine import DATABASE_ERRORS
 from service.db.jobs import QueueFull
 from service.schemas import Problem
 from tosaq import TosaqError
+from tosaq.options import InvalidOptions
 
 _MEDIA_TYPE = "application/problem+json"
-_RETRY_LATER = {"Retry-After": "5"}
+RETRY_LATER = {"Retry-After": "5"}
 
 DOCUMENTED: dict[int | str, dict[str, Any]] = {
     statuses: {
@@ -36,6 +37,12 @@ class Refusal(Exception):
             title=HTTPStatus(status).phrase, status=status, code=code, detail=detail
         )
         self.headers = headers
+
+
+def require_workers(backend: Backend) -> None:
+    if not any(backend.heartbeats.alive().values()):
+        detail = "No worker is ready. Wait for one to load, or start one with `tosaq worker`."
+        raise Refusal(503, "no_workers", detail, RETRY_LATER)
 
 
 def install(app: FastAPI) -> None:
@@ -60,10 +67,13 @@ def _refusal(error: Exception) -> Refusal:
         case Refusal():
             return error
         case TosaqError():
-            return Refusal(422, error.code, error.detail)
+            refusal = Refusal(422, error.code, error.detail)
+            refusal.problem.suggestion = error.suggestion
+            refusal.problem.fields = error.fields if isinstance(error, InvalidOptions) else None
+            return refusal
         case QueueFull():
             detail = "The queue is full (TOSAQ_MAX_QUEUED_JOBS). Send the job again later."
-            return Refusal(429, "queue_full", detail, _RETRY_LATER)
+            return Refusal(429, "queue_full", detail, RETRY_LATER)
         case HTTPException():
             code = HTTPStatus(error.status_code).name.lower()
             return Refusal(error.status_code, code, f"{error.detail}. See /docs.", error.headers)
@@ -74,8 +84,8 @@ def _refusal(error: Exception) -> Refusal:
             return Refusal(400, "invalid_request", "The request ended early. Send it again.")
     if isinstance(error, DATABASE_ERRORS):
         detail = "The database is out of reach or out of space. Try again later."
-        return Refusal(503, "database_unavailable", detail, _RETRY_LATER)
+        return Refusal(503, "database_unavailable", detail, RETRY_LATER)
     if isinstance(error, OUTAGES):
         detail = "The file store is out of reach or out of space. Try again later."
-        return Refusal(503, "store_unavailable", detail, _RETRY_LATER)
+        return Refusal(503, "store_unavailable", detail, RETRY_LATER)
     return Refusal(500, "internal", "A fault of tosaq, which the service's log shows in full.")

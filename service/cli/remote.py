@@ -36,7 +36,7 @@ def run_remotely(
             job = _follow(http, f"/jobs/{job_id}", display)
             if job["status"] != "succeeded":
                 error = job["error"] or {"code": "canceled", "detail": "The job was canceled."}
-                raise TosaqError(error["code"], error["detail"])
+                raise TosaqError(error["code"], error["detail"], error.get("suggestion"))
             display.stage("downloading")
             return _download(http, job, out)
     except (httpx.HTTPError, httpx.InvalidURL) as error:
@@ -136,6 +136,6 @@ def _checked(answer: httpx.Response, status: int = 200) -> httpx.Response:
         raise TosaqError("unauthorized", "Set TOSAQ_API_KEY to one of the server's keys.")
     if answer.headers.get("content-type") == "application/problem+json":
         problem = json.loads(answer.read())
-        raise TosaqError(problem["code"], problem["detail"])
+        raise TosaqError(problem["code"], problem["detail"], problem.get("suggestion"))
     detail = f"{answer.url} answered {answer.status_code} {answer.reason_phrase}, unlike tosaq."
     raise TosaqError("server_unreachable", f"{detail} Check the address, and any proxy.")

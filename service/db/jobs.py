@@ -46,6 +46,8 @@ class Submission:
     uploads: dict[str, str]
     idempotency_key: str | None
     request_digest: str | None
+    parent_id: str | None
+    runs_tensorflow: bool | None
 
 
 class Jobs:
@@ -77,6 +79,11 @@ class Jobs:
 
     def events_after(self, job_id: str, event_id: int, limit: int) -> Sequence[Row]:
         return self._all(_EVENTS_AFTER, id=job_id, after=event_id, limit=limit)
+
+    def options_as_accepted(self, job_id: str) -> Any:
+        """With the defaults of the release that took the job, and without later options."""
+        first = self.events_after(job_id, 0, 1)
+        return json.loads(first[0].data)["options"] if first else None
 
     def last_events(self, job_ids: Collection[str]) -> dict[str, int]:
         """For those jobs that are still active."""

@@ -24,6 +24,9 @@ jobs = sa.Table(
     sa.Column("attempt", sa.Integer, nullable=False),
     sa.Column("crashes", sa.Integer, nullable=False),
     sa.Column("last_event", sa.Integer, nullable=False),
+    sa.Column("parent_id", sa.String),  # no foreign key, as a rerun outlives its parent
+    sa.Column("verdict", sa.JSON),
+    sa.Column("runs_tensorflow", sa.Boolean),  # as the API that took the job ruled, if it did
     sa.Index("jobs_by_owner", "owner", "created_at", "id"),
     sa.Index("jobs_by_status", "status", "finished_at"),
 )
@@ -36,6 +39,16 @@ events = sa.Table(
     sa.Column("attempt", sa.Integer, nullable=False),
     sa.Column("name", sa.String, nullable=False),
     sa.Column("data", sa.Text, nullable=False),
+)
+
+inspections = sa.Table(
+    "inspections",
+    metadata,
+    sa.Column("id", sa.String, primary_key=True),
+    sa.Column("options", sa.JSON, nullable=False),
+    sa.Column("expires_at", sa.Double, nullable=False),
+    sa.Column("is_taken", sa.Boolean, nullable=False),
+    sa.Column("outcome", sa.JSON),  # {"found": ...} or {"failure": ...}
 )
 
 workers = sa.Table(

@@ -10,8 +10,9 @@ import signal
 import sys
 import tempfile
 import traceback
+from abc import ABC, abstractmethod
 from ctypes import c_int
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from functools import partial
 from multiprocessing.connection import Connection
 from pathlib import Path
@@ -28,16 +29,47 @@ _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 @dataclass(frozen=True)
-class Task:
+class Task(ABC):
     folder: Path
     uploads: dict[str, Path]
     options: dict[str, Any]
     limits: tosaq.Limits
+
+    @abstractmethod
+    def do(self, parent: Connection) -> None: ...
+
+
+@dataclass(frozen=True)
+class Quantize(Task):
     cores: int
     running_jobs: c_int  # in shared memory
 
+    def do(self, parent: Connection) -> None:
+        if self.running_jobs.value > 1:
+            os.nice(5)  # a busy pool must not starve the API
+        result = tosaq.quantize(
+            self.uploads["model"],
+            self.uploads.get("calibration"),
+            parse_options(self.options),
+            partial(_pass_on, self.folder, parent),
+            evaluation=self.uploads.get("evaluation"),
+            limits=self.limits,
+            threads=self.threads,
+            scratch=self.folder,
+        )
+        _send(parent, "verdict", result.report.get("verdict"))
+
     def threads(self) -> int:
         return max(1, self.cores // max(1, self.running_jobs.value))
+
+
+class Inspect(Task):
+    def do(self, parent: Connection) -> None:
+        from tosaq.inspection import inspect_model  # loads the compiler, which the API must not
+
+        model, options = self.uploads["model"], parse_options(self.options)
+        found = inspect_model(model, options, limits=self.limits, scratch=self.folder)
+        _send(parent, "found", asdict(found))
 
 
 def run(task: Task, parent: Connection) -> None:
@@ -45,21 +77,19 @@ def run(task: Task, parent: Connection) -> None:
     failure = None
     try:
         _settle_in(task.folder)
-        if task.running_jobs.value > 1:
-            os.nice(5)  # a busy pool must not starve the API
-        tosaq.quantize(
-            task.uploads["model"],
-            task.uploads.get("calibration"),
-            parse_options(task.options),
-            partial(_pass_on, task.folder, parent),
-            evaluation=task.uploads.get("evaluation"),
-            limits=task.limits,
-            threads=task.threads,
-            scratch=task.folder,
-        )
+        task.do(parent)
     except Exception as error:
         failure = _explain(error)
     _send(parent, "end", failure)
+
+
+def receive(process: Connection) -> tuple[str, Any] | None:
+    """For the parent: the next message, or None if the process is gone."""
+    try:
+        name, data = json.loads(process.recv_bytes(), parse_constant=lambda _: None)
+    except (EOFError, OSError):
+        return None
+    return name, data
 
 
 def _settle_in(folder: Path) -> None:
@@ -98,9 +128,9 @@ def _send(parent: Connection, name: str, data: object) -> None:
     parent.send_bytes(json.dumps([name, data], ensure_ascii=False).encode(errors="replace"))
 
 
-def _explain(error: Exception) -> dict[str, str]:
+def _explain(error: Exception) -> dict[str, Any]:
     if isinstance(error, tosaq.TosaqError):
-        return {"code": error.code, "detail": error.detail}
+        return {"code": error.code, "detail": error.detail, "suggestion": error.suggestion}
     if isinstance(error, MemoryError):
         detail = "The job asked for more memory than its machine has. Use smaller input shapes."
         return {"code": "memory_limit", "detail": detail}

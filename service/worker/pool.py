@@ -13,13 +13,14 @@ from dbos import DBOS, DBOSPortableJSONSerializer, error
 from service import logs
 from service.backend import OUTAGES, Backend
 from service.db.jobs import APPLICATION, QUEUE, QUEUE_VERSION, WORKFLOW
-from service.worker.attempt import FORKSERVER, Attempt
+from service.worker.attempt import Attempt
 from service.worker.child import DRAIN_SIGNALS
 from service.worker.recorder import patiently
+from service.worker.supervision import FORKSERVER
 from service.worker.upkeep import Upkeep
 
 # Each child runs the imports of the main script again, so the command line is among these.
-PRELOADED = ["tosaq.preload", "service.worker.child", "service.cli"]
+PRELOADED = ["tosaq.preload", "tosaq.inspection", "service.worker.child", "service.cli"]
 _POLL_SECONDS = 0.25
 _HAND_BACK_SECONDS = 3
 

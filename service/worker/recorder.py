@@ -1,6 +1,5 @@
 """Stores what a job's process tells of, in batches, while the job goes on."""
 
-import json
 import time
 from collections.abc import Callable
 from multiprocessing.connection import Connection
@@ -11,8 +10,9 @@ from service import logs
 from service.backend import Backend
 from service.db.engine import DATABASE_ERRORS
 from service.db.jobs import Row
-from service.schemas import Failure
+from service.schemas import Failure, Verdict
 from service.store import output_key
+from service.worker.child import receive
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -36,6 +36,7 @@ class Recorder:
         self._backend, self._job, self._folder = backend, job, folder
         self._news: list[tuple[str, dict[str, Any]]] = []
         self._values: dict[str, Any] = {"artifacts": []}
+        self._verdict: dict[str, str] | None = None
         self.ended = False  # the process said its last word
         self.failure: Failure | None = None
 
@@ -47,6 +48,7 @@ class Recorder:
             is_open = self._gather(child)
             self._store_pass_files()
             if self.ended:
+                self._values["verdict"] = self._verdict
                 patiently(jobs.finish, self._job, self.failure, self._news, **self._values)
             elif self._news:
                 patiently(jobs.record, self._job, self._news, **self._values)
@@ -55,15 +57,16 @@ class Recorder:
     def _gather(self, child: Connection) -> bool:
         deadline = time.monotonic() + BATCH_SECONDS
         while (left := deadline - time.monotonic()) > 0 and child.poll(left):
-            try:
-                message = child.recv_bytes()
-            except (EOFError, OSError):
+            if (message := receive(child)) is None:
                 return False
-            name, data = json.loads(message, parse_constant=lambda _: None)
+            name, data = message
             if name == "end":
                 self.ended, self.failure = True, data and Failure(**data)
                 break
-            self._note(name, data)
+            if name == "verdict":
+                self._verdict = data and Verdict.model_validate(data).model_dump()
+            else:
+                self._note(name, data)
         return True
 
     def _note(self, name: str, data: dict[str, Any]) -> None:

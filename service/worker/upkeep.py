@@ -1,4 +1,4 @@
-"""What every worker does beside its jobs: the heartbeat, takeovers and retention."""
+"""What every worker does beside its jobs: the heartbeat, takeovers, inspections and retention."""
 
 import threading
 import time
@@ -10,8 +10,10 @@ from dbos import DBOS
 from service import logs
 from service.backend import Backend
 from service.db.jobs import QUEUE
+from service.worker.inspector import Inspector
 
 _BATCH = 1000
+_INSPECTION_POLL_SECONDS = 0.2
 
 
 class Upkeep:
@@ -26,6 +28,8 @@ class Upkeep:
         beat_seconds = min(1, self._patience / 8)
         sweep_seconds = min(60, self._retention.total_seconds() / 2)
         self._heart = _repeat(self._beat, beat_seconds, self._stopped)
+        inspector = Inspector(self._backend, self._stopped)
+        _repeat(inspector.inspect_waiting, _INSPECTION_POLL_SECONDS, self.draining)
         _repeat(self._take_over, beat_seconds, self.draining)
         _repeat(self._remove_old_jobs, sweep_seconds, self.draining)
         _repeat(self._remove_stray_files, sweep_seconds * 60, self.draining)
@@ -59,6 +63,8 @@ class Upkeep:
         oldest = time.time() - self._retention.total_seconds()
         for job_id in self._backend.jobs.finished_before(oldest, _BATCH):
             self._backend.remove(job_id)
+        for id in self._backend.inspections.expired():
+            self._backend.remove_inspection(id)
         done = DBOS.list_workflows(
             status="SUCCESS", limit=_BATCH, load_input=False, load_output=False
         )

@@ -136,6 +136,15 @@ class Service(Process):
         assert answer.status_code == 202, answer.text
         return answer.json()["id"]
 
+    def rerun(self, job_id, headers=None, **parts):
+        """Bytes go as files, and the rest as text."""
+        files = [
+            (part, (f"new {part}" if isinstance(value, bytes) else None, value))
+            for part, values in parts.items()
+            for value in (values if isinstance(values, list) else [values])
+        ]
+        return self.http.post(f"/jobs/{job_id}/rerun", files=files, headers=headers)
+
     def job(self, job_id):
         return self.http.get(f"/jobs/{job_id}").raise_for_status().json()
 
@@ -184,6 +193,10 @@ class HeldJob:
     def process(self, attempt=1):
         until(lambda: len(self.starts()) >= attempt)
         return psutil.Process(int(self.starts()[attempt - 1]))
+
+    def limits(self):
+        self.process()
+        return json.loads((self.gate / "limits").read_text())
 
     def threads(self):
         until((self.gate / "threads").exists)

@@ -11,7 +11,7 @@ from importlib import import_module
 from pathlib import Path
 
 import tosaq
-from tosaq import catalog
+from tosaq import catalog, inspection
 from tosaq.events import Event
 
 
@@ -30,8 +30,13 @@ def _obey(gate, on_event, threads):
         case "hoard":
             hoard = b"x" * (400 << 20)
             time.sleep(len(hoard))
-        case [name, data]:
+        case "refuse":
+            raise tosaq.TosaqError("refused", "As ordered.", {"outputs": ["y"]})
+        case [str(name), data]:
             on_event(Event(name, data))
+        case list(events):
+            for name, data, content in events:
+                on_event(Event(name, data, content.encode()))
 
 
 def _steer(quantize):
@@ -39,6 +44,7 @@ def _steer(quantize):
         gates = [Path(options.signature)] if (options.signature or "").startswith("/") else []
         if gates:
             options = options.model_copy(update={"signature": None})
+            (gates[0] / "limits").write_text(json.dumps(vars(rest["limits"])))
 
         def pass_on(event):
             on_event(event)
@@ -50,7 +56,18 @@ def _steer(quantize):
     return steered
 
 
+def _steer_inspection(inspect_model):
+    def steered(model, options, **rest):
+        if (options.signature or "").startswith("/"):
+            _obey(Path(options.signature), None, lambda: 1)
+            options = options.model_copy(update={"signature": None})
+        return inspect_model(model, options, **rest)
+
+    return steered
+
+
 # What tosaq.preload does, but for TensorFlow.
 import_module("tosa_tools.tosa_reference_model")
 catalog.describe_passes()
 tosaq.quantize = _steer(tosaq.quantize)
+inspection.inspect_model = _steer_inspection(inspection.inspect_model)

@@ -19,3 +19,6 @@ class Preprocess(Strict):
         [1.0], min_length=1, description="One value, or one a channel."
     )
     channels: Literal["rgb", "bgr", "grey"] = Field(description="The model's channel order.")
+    classes: list[str] = Field(
+        [], description="Names of the images' folders, in the order of the model's scores."
+    )

@@ -36,8 +36,13 @@ class Samples(Sequence[Sample]):
     """One array for each port in every item, read when it is asked for, from any thread."""
 
     def __init__(
-        self, bound: Sequence[tuple[Port, Column]], labels: Array | None, unused: list[str]
+        self,
+        bound: Sequence[tuple[Port, Column]],
+        labels: Array | None,
+        unused: list[str],
+        warnings: list[tuple[str, str]],
     ) -> None:
+        self.warnings = warnings  # (code, detail), for the job to tell its user
         self._bound = bound
         self.labels = labels  # class ids; those of calibration data are not read
         self.unused = unused  # names of arrays that no input took
@@ -115,7 +120,9 @@ class SampleSource:
             labels = spare.pop("labels", None)
             is_labelled = labels is not None and self._role != "calibration"
             ids = _class_ids(labels, bound[0][1].shape[0]) if labels and is_labelled else None
-            return Samples(bound, ids, [str(key) for key in spare])
+            unused = [str(key) for key in spare]
+            detail = f"No input takes these arrays of the {self._role} data: {unused[:12]}."
+            return Samples(bound, ids, unused, [("unused_arrays", detail)] if unused else [])
 
     @contextmanager
     def _refusing(self) -> Iterator[None]:

@@ -37,7 +37,13 @@ def empty_queue(keyed):
 
 def guarded_routes(job_id):
     own = [route.replace(" ", f" /jobs/{job_id}").split() for route in JOB_ROUTES]
-    return [*own, ("GET", "/jobs"), ("POST", "/quantize"), ("GET", "/metrics")]
+    return [
+        *own,
+        ("GET", "/jobs"),
+        ("POST", "/quantize"),
+        ("POST", "/inspect"),
+        ("GET", "/metrics"),
+    ]
 
 
 def test_these_tests_know_every_route_of_a_job(keyed):
@@ -136,3 +142,4 @@ def test_a_full_queue_says_when_to_come_back(keyed):
 def test_without_workers_the_service_is_alive_but_not_ready(keyed):
     assert httpx.get(f"{keyed.url}/healthz").status_code == 200
     assert refusal(httpx.get(f"{keyed.url}/readyz")) == (503, "no_workers")
+    assert refusal(keyed.http.post("/inspect", files={"model": MODEL})) == (503, "no_workers")

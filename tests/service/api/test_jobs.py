@@ -242,3 +242,35 @@ def test_metrics_count_outcomes_and_stages_and_never_fall(steered, tmp_path):
         ("tosaq_stage_seconds_count", "queued"),
     ):
         assert after[key] == before.get(key, 0) + 3
+
+
+def test_the_job_and_the_list_carry_the_reports_verdict(steered):
+    job = steered.wait(steered.submit(MODEL, SAMPLES))
+    assert job["verdict"] == json.loads(steered.download(job)["report.json"]).get("verdict")
+    assert steered.http.get("/jobs?limit=1").json()["jobs"] == [job]
+
+
+def test_errors_carry_their_suggestion_and_their_fields(steered, tmp_path):
+    error = steered.wait(HeldJob(steered, tmp_path, "refuse").id)["error"]
+    assert error == {"code": "refused", "detail": "As ordered.", "suggestion": {"outputs": ["y"]}}
+    problem = steered.post(MODEL, effort="most", rules=[{"precision": "int8"}]).json()
+    assert (set(problem["fields"]), problem["suggestion"]) == ({"effort", "rules.0.match"}, None)
+
+
+def test_every_point_is_kept_and_each_artifact_has_its_media_type(steered, tmp_path):
+    types = {"firmware.zip": "application/zip", "model_vela.tflite": "application/octet-stream"}
+    events = [["point", {"step": step}, ""] for step in range(100)]
+    events += [["artifact", {"name": name, "size": 1, "sha256": ""}, "x"] for name in types]
+    held = HeldJob(steered, tmp_path, events)
+    steps = [data["step"] for _, name, data in steered.events(held.id) if name == "point"]
+    assert steps == list(range(100))
+    for name, media_type in types.items():
+        answer = steered.http.get(f"/jobs/{held.id}/artifacts/{name}")
+        assert (answer.text, answer.headers["content-type"]) == ("x", media_type)
+
+
+def test_a_finished_stream_tells_an_event_source_to_stop(steered, done):
+    last, *_ = list(steered.events(done["id"]))[-1]
+    for seen, status in ((last - 1, 200), (last, 204)):
+        headers = {"Last-Event-ID": str(seen)}
+        assert steered.http.get(f"/jobs/{done['id']}/events", headers=headers).status_code == status

@@ -1,6 +1,7 @@
 """Data directories of earlier releases still open. Add an archive here with each new revision."""
 
 import hashlib
+import json
 import shutil
 import sqlite3
 from contextlib import closing
@@ -34,8 +35,26 @@ def test_old_jobs_can_be_read_and_unfinished_ones_finish(archive, tmp_path, undi
         assert "tosa." in service.http.get(f"/jobs/{old['id']}/passes/{last['index']}/ir").text
 
         rerun = service.http.post(f"/jobs/{old['id']}/rerun").json()
+        assert (old["parent_id"], rerun["parent_id"]) == (None, old["id"])
         for job in (jobs["running"], jobs["queued"], rerun):
             assert model_digests(service.wait(job["id"])) == undisturbed
+
+
+def test_a_key_from_a_release_with_fewer_options_still_finds_its_job(tmp_path):
+    def digest(value):
+        return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
+
+    shutil.unpack_archive(ARCHIVES[0], tmp_path / "data", filter="data")
+    with closing(sqlite3.connect(tmp_path / "data" / "tosaq.sqlite")) as database, database:
+        query = "SELECT job_id, data, owner FROM events JOIN jobs ON job_id = jobs.id"
+        job_id, first, owner = database.execute(f"{query} WHERE events.id = 1").fetchone()
+        request = [json.loads(first)["options"], {"model": hashlib.sha256(b"m").hexdigest()}]
+        database.execute(
+            "UPDATE jobs SET idempotency_key = ?, request_digest = ? WHERE id = ?",
+            (digest([owner, "key"]), digest(request), job_id),
+        )
+    with serving(tmp_path, api_keys="stored", workers=0) as service:
+        assert service.submit(b"m", None, {"Idempotency-Key": "key"}) == job_id
 
 
 def test_the_revisions_make_todays_tables(tmp_path):
