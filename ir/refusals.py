@@ -1,8 +1,9 @@
 """Collects everything that cannot be converted, so that the user hears of it all at once."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from typing import Any
 
 from ir.errors import InvalidOp, TosaqError, Unsupported
 
@@ -34,11 +35,16 @@ class Refusals:
         except (Unsupported, InvalidOp) as error:
             self.add(layer, op, str(error))
 
-    def raise_any(self, way_out: str, code: str = "unsupported_ops") -> None:
+    def raise_any(
+        self,
+        way_out: str,
+        code: str = "unsupported_ops",
+        suggestion: Mapping[str, Any] | None = None,
+    ) -> None:
         found = []
         for (op, reason), layers in self._layers.items():
             names = ", ".join(map(repr, list(layers)[:_LAYERS_NAMED]))
             more = f" and {len(layers) - _LAYERS_NAMED} more" * (len(layers) > _LAYERS_NAMED)
             found.append(f"{op} at {names}{more}: {reason}")
         if found:
-            raise TosaqError(code, f"Cannot convert {'; '.join(found)}. {way_out}")
+            raise TosaqError(code, f"Cannot convert {'; '.join(found)}. {way_out}", suggestion)

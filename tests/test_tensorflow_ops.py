@@ -2,13 +2,17 @@
 
 import functools
 
+import numpy as np
 import pytest
 
+from ir.errors import TosaqError
 from ir.graph import Graph
 from ir.importers import savedmodel
 from ir.importers.request import ImportRequest
+from ir.importers.savedmodel.import_check import check_import
+from tests.ir.importers.savedmodel.importing import imported
 from tests.tensorflow_cases import CASES
-from tests.tensorflow_models import draw, run_tensorflow, scores
+from tests.tensorflow_models import draw, rows, run_tensorflow, scores
 
 FLOAT_DB = 80
 INT16_GAIN_DB = 6
@@ -39,6 +43,23 @@ def test_against_tensorflow(name, scheme, saved, truth):
     options = {"scheme": scheme, "effort": "fast", "verify_samples": 0}
     found = scores(saved(name), samples, samples, truth(name), options)
     assert {output: round(db) for output, db in found.items() if not db >= floors[scheme]} == {}
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_import_check(name, saved):
+    case, graph = CASES[name], imported(saved(name))
+    states = {state.input: state.initial for state in graph.states}
+    samples = [
+        [
+            np.asarray((row | states)[n], v.type.real.dtype)
+            for n, v in zip(graph.input_names, graph.body.args, strict=True)
+        ]
+        for row in rows(draw(case.inputs, 2))
+    ]
+    try:
+        assert check_import(saved(name), ImportRequest(), graph, samples) >= FLOAT_DB
+    except TosaqError as error:
+        assert case.twin and error.code == "reference_failed", error
 
 
 def test_no_supported_op_goes_untested(saved):

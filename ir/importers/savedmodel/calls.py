@@ -36,6 +36,8 @@ class _Inliner:
         self._layers: Counter[str] = Counter()
         self._names: set[str] = set()
         self._size = self._copies = 0
+        self._callers: source.Origin = ()
+        self._trace = source.Provenance.of(graph)
         self.counts: Counter[str] = Counter()
 
     def copy(
@@ -80,7 +82,10 @@ class _Inliner:
             raise damaged(f"{op.layer!r} and its function differ in their arguments")
         if depth >= self._limits.nesting:
             raise too_large(f"nested calls, at {op.layer!r}", self._limits.nesting)
-        return self.copy(body, args, target, scope, depth + 1)
+        self._callers += (op.layer, name)
+        results = self.copy(body, args, target, scope, depth + 1)
+        self._callers = self._callers[:-2]
+        return results
 
     def _append(
         self, op: Op, like: Op, operands: Sequence[Value], target: Region, scope: str
@@ -89,11 +94,13 @@ class _Inliner:
         if not isinstance(op, ops.Const):
             self._layers[op.layer] += 1
             op.layer += f"@{uses}" if (uses := self._layers[op.layer]) > 1 else ""
+            self._trace.origins[op.layer] = (*self._callers, like.layer)
         for value in like.results:  # the first copy keeps its name, which keeps the diff short
             is_free = not scope and value.name not in self._names
             name = value.name if is_free else self._graph.fresh_name(op.layer)
             self._names.add(name)
             op.results.append(Value(name, value.type, op))
+            self._trace.tensors[name] = (*self._callers, like.layer), len(op.results) - 1
         op.set_operands(operands)
         for region in op.regions:
             region.owner = op

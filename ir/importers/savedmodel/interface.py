@@ -70,4 +70,5 @@ def bind_interface(graph: Graph, request: ImportRequest) -> Counter[str]:
             raise TosaqError("unsupported_ops", f"{detail} Export the model without it.")
     graph.input_names, graph.output_names = list(args), graph.metadata["outputs"]
     graph.metadata = {}
+    del graph.notes["provenance"]  # it holds the whole file
     return Counter(bind_input=len(args), bind_output=len(graph.output_names))

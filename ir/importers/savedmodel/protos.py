@@ -181,6 +181,26 @@ class Schema:
         return kept, operands, results
 
 
+def attribute(node: Proto, name: str) -> Proto:
+    """As the node gives it, or else as TensorFlow's registry does."""
+    if name in node.attr:
+        return node.attr[name]
+    return next(a.default_value for a in op_def_registry.get(node.op).attr if a.name == name)
+
+
+def result_types(node: Proto) -> list[tuple[str, int, int]]:
+    """For each result of a known op: its name, its index under that name, and its DataType."""
+    found = []
+    for arg in op_def_registry.get(node.op).output_arg:
+        if arg.type_list_attr:
+            types = list(attribute(node, arg.type_list_attr).list.type)
+        else:
+            count = attribute(node, arg.number_attr).i if arg.number_attr else 1
+            types = [arg.type or attribute(node, arg.type_attr).type] * count
+        found += [(arg.name, index, dtype) for index, dtype in enumerate(types)]
+    return found
+
+
 @functools.cache
 def schema(op: str) -> Schema | None:
     """None for a custom op."""

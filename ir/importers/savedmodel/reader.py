@@ -30,7 +30,7 @@ def read_model(path: Path, graph: Graph, request: ImportRequest) -> Counter[str]
     meta_graph = _choose_meta_graph(path, request)
     offered = sorted(name for name in meta_graph.signature_def if not name.startswith("__"))
     chosen = request.choose_signature(offered)
-    signature, model = meta_graph.signature_def[chosen], _Model(path, meta_graph, graph, request)
+    signature, model = meta_graph.signature_def[chosen], Model(path, meta_graph, graph, request)
 
     inputs, outputs = _tensors(signature.inputs), _tensors(signature.outputs)
     found = {name: outputs.get(name, name) for name in request.outputs}
@@ -44,8 +44,10 @@ def read_model(path: Path, graph: Graph, request: ImportRequest) -> Counter[str]
         "inputs": {name: _port(signature.inputs[name], model.nodes) for name in inputs},
         "outputs": list(outputs),
     }
+    graph.notes["provenance"] = source.Provenance(model)
+    model.inputs, model.outputs = inputs, list(outputs.values())
     main = _Body(model, model.nodes, graph.body, list(inputs.values()))
-    main.read(list(outputs.values()))
+    model.read_nodes[""] = main.read(model.outputs)
     while model.called:
         model.read_function(model.called.pop())
     is_tf1 = not graph.functions or any(source.kind(op) in source.TF1_FLOW for op in graph.walk())
@@ -68,6 +70,7 @@ def _choose_meta_graph(path: Path, request: ImportRequest) -> Proto:
         "unknown_tags",
         f"The model has no graph tagged {list(request.tags)}. "
         f"Set the option tags to one of {offered}.",
+        {"tags": next((tags for tags in offered if "serve" in tags), offered[0])},
     )
 
 
@@ -82,7 +85,7 @@ def _tensors(ports: Mapping[str, Proto]) -> dict[str, str]:
 def _port(info: Proto, nodes: Mapping[str, Proto]) -> Port:
     """A signature built by hand may say less than its placeholder."""
     shape = protos.open_shape(info.tensor_shape) if info.HasField("tensor_shape") else None
-    node, dtype = nodes.get(_split(info.name)[0]), info.dtype
+    node, dtype = nodes.get(split_tensor(info.name)[0]), info.dtype
     if node is not None and node.op == "Placeholder":
         dtype = dtype or node.attr["dtype"].type
         if shape is None and "shape" in node.attr:
@@ -90,14 +93,14 @@ def _port(info: Proto, nodes: Mapping[str, Proto]) -> Port:
     return Port(protos.dtype_name(dtype), shape)
 
 
-def _split(tensor: str) -> tuple[str, str, int]:
+def split_tensor(tensor: str) -> tuple[str, str, int]:
     """(node, result name, index) from "node", "node:1" or, in a function, "node:name:1"."""
     match = _TENSOR.fullmatch(tensor)
     return (match[1], match[2] or "", int(match[3] or 0)) if match else (tensor, "", 0)
 
 
 def _exists(tensor: str, nodes: Mapping[str, Proto]) -> bool:
-    name, result, index = _split(tensor)
+    name, result, index = split_tensor(tensor)
     schema = protos.schema(nodes[name].op) if name in nodes and not result else None
     return schema is not None and index < sum(schema.read(nodes[name])[2].values())
 
@@ -109,7 +112,7 @@ def _by_name(nodes: Sequence[Proto]) -> dict[str, Proto]:
     return named
 
 
-class _Model:
+class Model:
     """What the main graph and the functions share."""
 
     def __init__(self, path: Path, meta_graph: Proto, graph: Graph, request: ImportRequest) -> None:
@@ -117,6 +120,10 @@ class _Model:
         self.nodes = _by_name(meta_graph.graph_def.node)
         self.functions = {f.signature.name: f for f in meta_graph.graph_def.library.function}
         self._restore_op: str = meta_graph.saver_def.restore_op_name
+        self.inputs: dict[str, str] = {}  # the main graph's tensors, by the signature's names
+        self.outputs: list[str] = []
+        self.read_nodes: dict[str, list[Proto]] = {}  # in order, by function; "" is the main graph
+        self.saved: dict[str, Array | None] = {}
         self.called: list[str] = []
         self.counts: Counter[str] = Counter()
         self._size = self._bytes = 0
@@ -131,7 +138,7 @@ class _Model:
         body = Region(Value(self.graph.fresh_name(arg), UNKNOWN) for arg in args)
         self.graph.functions[name] = body
         self.counts["function"] += 1
-        _Body(self, _by_name(function.node_def), body, args).read(
+        self.read_nodes[name] = _Body(self, _by_name(function.node_def), body, args).read(
             [function.ret.get(arg.name, "") for arg in function.signature.output_arg],
             sorted(function.control_ret.values()),
         )
@@ -156,26 +163,27 @@ class _Model:
         if variable not in self._places:
             return None
         self.counts["variable"] += 1
-        return self._checkpoint.read(*self._places[variable], variable)
+        self.saved[variable] = self._checkpoint.read(*self._places[variable], variable)
+        return self.saved[variable]
 
 
 class _Body:
     """Reads the main graph or one function. `fed` names the tensors that its arguments give."""
 
     def __init__(
-        self, model: _Model, nodes: Mapping[str, Proto], region: Region, fed: Sequence[str]
+        self, model: Model, nodes: Mapping[str, Proto], region: Region, fed: Sequence[str]
     ) -> None:
         self._model, self._nodes, self._region = model, nodes, region
         self._b = Builder(model.graph, region.end)
-        self._fed = dict(zip(map(_split, fed), region.args, strict=True))
+        self._fed = dict(zip(map(split_tensor, fed), region.args, strict=True))
         self._fed_nodes = {name for name, _, _ in self._fed}
         self._data: dict[str, list[tuple[str, str, int]]] = {}
         self._after: dict[str, list[str]] = {}
         self._ops: dict[str, Op] = {}
         self._starts: dict[str, dict[str, int]] = {}
 
-    def read(self, outputs: Sequence[str], effects: Sequence[str] = ()) -> None:
-        wanted = [_split(tensor) for tensor in outputs]
+    def read(self, outputs: Sequence[str], effects: Sequence[str] = ()) -> list[Proto]:
+        wanted = [split_tensor(tensor) for tensor in outputs]
         self._reach([*(t[0] for t in wanted if t not in self._fed), *effects])
         order = source.in_order((name for name in self._nodes if name in self._data), self._needs)
         for name in order:
@@ -186,6 +194,7 @@ class _Body:
                 self._ops[name].set_operands([self._value(t) for t in self._data[name]])
         self._region.end.set_operands([self._value(tensor) for tensor in wanted])
         self._model.counts["node"] += len(order)
+        return [self._nodes[name] for name in order]
 
     def _reach(self, pending: list[str]) -> None:
         while pending:
@@ -196,7 +205,7 @@ class _Body:
                 raise damaged(f"it refers to a node {name!r} that it does not hold")
             self._model.spend(1)
             inputs = list(self._nodes[name].input)
-            data = self._data[name] = [_split(text) for text in inputs if text[:1] != "^"]
+            data = self._data[name] = [split_tensor(text) for text in inputs if text[:1] != "^"]
             after = [text[1:] for text in inputs if text[:1] == "^"]
             self._after[name] = [each for each in after if each not in self._fed_nodes]
             pending += [*(t[0] for t in data if t not in self._fed), *self._after[name]]

@@ -1,10 +1,14 @@
 """TensorFlow's ops and types by role, and the small helpers that the clean-up steps share."""
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, NamedTuple, TypeVar
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from ir.errors import TosaqError
-from ir.graph import GenericOp, Op
+from ir.graph import GenericOp, Graph, Op
+
+if TYPE_CHECKING:
+    from ir.importers.savedmodel.reader import Model
 
 Node = TypeVar("Node")
 
@@ -46,6 +50,27 @@ class Port(NamedTuple):
 
     dtype: str
     shape: tuple[int | None, ...] | None
+
+
+Origin = tuple[str, ...]
+"""Where a node is in the file: each calling node and the function it calls, then its own name."""
+Tensor = tuple[Origin, int]
+"""A node, and which of its results."""
+
+
+@dataclass
+class Provenance:
+    """Where the source ops are in the file. A graph has it until its interface is bound."""
+
+    model: "Model"
+    origins: dict[str, Origin] = field(default_factory=dict)  # by layer
+    tensors: dict[str, Tensor] = field(default_factory=dict)  # by the name of the value
+    starts: dict[str, Tensor] = field(default_factory=dict)  # by the names in the option inputs
+
+    @staticmethod
+    def of(graph: Graph) -> "Provenance":
+        found: Provenance = graph.notes["provenance"]
+        return found
 
 
 def kind(op: Op | None) -> str:

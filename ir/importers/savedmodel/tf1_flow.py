@@ -12,6 +12,7 @@ from ir.importers.savedmodel.source import (
     ENTERS,
     SWITCHES,
     TF1_FLOW,
+    Provenance,
     attrs,
     in_order,
     kind,
@@ -77,6 +78,14 @@ def _sources(op: Op, region: Region) -> list[Op]:
 
 def _sort(region: Region) -> None:
     _move(in_order(region.ops, lambda op: _sources(op, region)), region)
+
+
+def _succeed(graph: Graph, old: Value, new: Value) -> None:
+    """A raised loop's or branch's result takes over from the file's Exit or Merge."""
+    old.replace_with(new)
+    tensors = Provenance.of(graph).tensors
+    if old.name in tensors:
+        tensors[new.name] = tensors[old.name]
 
 
 def _scope(op: Op) -> str:
@@ -168,7 +177,7 @@ class _Loops:
         for merge, arg in zip(merges, body.args, strict=True):
             merge.result.replace_with(arg)
         for each in exits:
-            each.result.replace_with(each.operands[0])
+            _succeed(self._graph, each.result, each.operands[0])
         for op in frame_ops:
             op.erase()
         return loop
@@ -279,7 +288,7 @@ def _raise_cond(
         _move([op for op in inside if within[op][-1][1] == side], region)
         region.end.set_operands(outputs[side])
     for merge, result in zip(merges, branch.results, strict=True):
-        merge.result.replace_with(result)
+        _succeed(graph, merge.result, result)
         merge.erase()
     for switch in switches:
         for result in switch.results:
