@@ -6,7 +6,7 @@ kept by reference, and copied once.
 
 import struct
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, lru_cache
 
 import numpy as np
 
@@ -102,6 +102,70 @@ class FlatReader:
     def vector(self, table: Place, field: int) -> list[Place]:
         start = self.place(table, field)
         return [self._follow(start - 4 - 4 * index) for index in range(self._word(start))]
+
+
+class Table:
+    """A table of any writer's file, read through its vtable. An absent field is 0 or empty."""
+
+    __slots__ = ("_content", "_fields", "_start")
+
+    def __init__(self, content: bytes, pointer: int = 0) -> None:
+        """`pointer` is where the offset to it is stored, which for the root is at 0."""
+        self._content = content
+        self._start = start = pointer + _word(content, pointer)[0]
+        vtable = start - _word(content, start)[0]
+        self._fields = _entries(content[vtable : vtable + _half(content, vtable)[0]])
+
+    def _at(self, field: int) -> int:
+        offset = self._fields[field] if field < len(self._fields) else 0
+        return offset and self._start + offset
+
+    def _span(self, field: int) -> tuple[int, int]:
+        """Where a vector's elements start, and how many there are."""
+        if not (at := self._at(field)):
+            return 0, 0
+        at += _word(self._content, at)[0]
+        return at + 4, _word(self._content, at)[0]
+
+    def number(self, field: int) -> int:
+        return (at := self._at(field)) and _word(self._content, at)[0]
+
+    def flag(self, field: int) -> bool:
+        return bool((at := self._at(field)) and self._content[at])
+
+    def table(self, field: int) -> "Table | None":
+        return Table(self._content, at) if (at := self._at(field)) else None
+
+    def string(self, field: int) -> bytes:
+        start, count = self._span(field)
+        return self._content[start : start + count]
+
+    def data(self, field: int) -> Array:
+        start, count = self._span(field)
+        return np.frombuffer(self._content, np.uint8, count, start)
+
+    def integers(self, field: int) -> tuple[int, ...]:
+        start, count = self._span(field)
+        return _words(count).unpack_from(self._content, start)
+
+    def tables(self, field: int) -> list["Table"]:
+        start, count = self._span(field)
+        return [Table(self._content, at) for at in range(start, start + 4 * count, 4)]
+
+    def strings(self, field: int) -> list[bytes]:
+        (start, count), content, found = self._span(field), self._content, []
+        for index, offset in enumerate(_words(count).unpack_from(content, start)):
+            at = start + 4 * index + offset + 4
+            found.append(content[at : at + _word(content, at - 4)[0]])
+        return found
+
+
+_word, _half = struct.Struct("<i").unpack_from, struct.Struct("<H").unpack_from
+
+
+@lru_cache(256)
+def _entries(vtable: bytes) -> tuple[int, ...]:
+    return struct.unpack(f"<{len(vtable) // 2}H", vtable)[2:]
 
 
 @cache

@@ -24,8 +24,8 @@ _OP_NAMES = """
     reduce_sum concat pad reshape reverse slice tile transpose gather scatter resize cast rescale
     const identity custom cond_if while_loop variable variable_write variable_read const_shape
 """
-_OPS = {f"tosa.{name}": number for number, name in enumerate(_OP_NAMES.split(), start=1)}
-ENUMS = {"bool": 1, "int8": 3, "int16": 4, "int32": 5, "int64": 6, "float32": 7}
+OPS = {f"tosa.{name}": number for number, name in enumerate(_OP_NAMES.split(), start=1)}
+ENUMS = {"bool": 1, "int4": 2, "int8": 3, "int16": 4, "int32": 5, "int64": 6, "float32": 7}
 ENUMS |= {"NEAREST": 1, "BILINEAR": 2, "PROPAGATE": 1, "SINGLE_ROUND": 1, "DOUBLE_ROUND": 3}
 
 _CONVOLUTION = ("pad", "stride", "dilation", "local_bound", "acc_type")
@@ -153,7 +153,7 @@ class _Block:
 
     def _operator(self, kind: str, inputs: list[Place], outputs: list[Place], *rest: Place) -> None:
         """`rest` is its attributes and its location."""
-        file, number = self._file, _OPS[kind]
+        file, number = self._file, OPS[kind]
         attributes, *place = rest or [file.empty_table]
         reads = file.vector(inputs) if inputs else file.no_names
         self._operators.append(

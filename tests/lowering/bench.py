@@ -13,6 +13,7 @@ from ir.verifier import verify
 from lowering.targets import TARGETS
 from lowering.tosa.chunks import ChunkedModel
 from lowering.tosa.cleanup import clean_up
+from lowering.tosa.executor import Executor
 from lowering.tosa.flatbuffer import write_flatbuffer
 from lowering.tosa.legalize import legalize
 from lowering.tosa.mlir import write_mlir
@@ -130,6 +131,10 @@ class Bench:
             consumers.run_reference, self.feeds
         )
         np.testing.assert_equal(in_pieces, whole)
+        twice = Executor(self.flatbuffer).run([np.stack([x, x]) for x in self.feeds])
+        for index, (got, wanted) in enumerate(zip(twice, whole, strict=True)):
+            for row in got:
+                consumers.assert_same(row, wanted, f"output {index}")
         return whole
 
     def check(self, **options):

@@ -45,6 +45,16 @@ def run_reference(flatbuffer, inputs):
     return outputs
 
 
+def assert_same(got, wanted, label=""):
+    """Integers bit for bit. TOSA leaves the order of a float sum, and so its last bits, open."""
+    assert (got.shape, got.dtype) == (wanted.shape, wanted.dtype), label
+    if wanted.dtype.kind == "f":
+        largest = np.abs(wanted[np.isfinite(wanted)]).max(initial=0)
+        np.testing.assert_allclose(got, wanted, rtol=1e-5, atol=2e-6 * largest, err_msg=label)
+    else:
+        np.testing.assert_array_equal(got, wanted, err_msg=label)
+
+
 def compile_on_iree(mlir):
     import iree.compiler
     import iree.runtime

@@ -1,0 +1,244 @@
+"""The ops that NumPy runs: movement, reductions, pooling, resizing, and elementwise on floats."""
+
+from collections.abc import Callable
+from functools import reduce
+
+import numpy as np
+
+from ir.types import Array
+from lowering.tosa.executor import convolutions
+from lowering.tosa.executor.convolutions import Windows
+from lowering.tosa.executor.reader import Kernel, Operator
+from lowering.tosa.executor.scaling import RANGES, clamp_bounds, rescale_int48
+from lowering.tosa.flatbuffer import ENUMS
+
+
+def _erf(x: Array) -> Array:
+    from scipy.special import erf  # slow to import, and seldom needed
+
+    return np.asarray(erf(x))
+
+
+_ON_FLOATS: dict[str, Kernel] = {
+    **{name: getattr(np, name) for name in ("abs", "ceil", "floor", "exp", "log", "sin", "cos")},
+    **{name: getattr(np, name) for name in ("tanh", "reciprocal", "add", "maximum", "minimum")},
+    **{name: getattr(np, name) for name in ("equal", "greater", "greater_equal")},
+    "sub": np.subtract,
+    "pow": np.power,
+    "select": np.where,
+    "erf": _erf,
+    "mul": lambda x, y, _: x * y,
+    "negate": lambda x, *_: -x,
+    "rsqrt": lambda x: 1 / np.sqrt(x),
+    "sigmoid": lambda x: (1 / (1 + np.exp(-x.astype(np.float64)))).astype(np.float32),
+}
+_REDUCTIONS: dict[str, np.ufunc] = {
+    "reduce_all": np.logical_and,
+    "reduce_any": np.logical_or,
+    "reduce_max": np.maximum,
+    "reduce_min": np.minimum,
+    "reduce_product": np.multiply,
+    "reduce_sum": np.add,
+}
+
+
+def for_all(x: Array, samples: int) -> Array:
+    """With a row for each sample, also where all share one."""
+    return x if len(x) == samples else np.broadcast_to(x, (samples, *x.shape[1:]))
+
+
+def _axis(op: Operator) -> int:
+    return op.attributes.number(0) + 1
+
+
+def _clamp(op: Operator) -> Kernel:
+    low, high = clamp_bounds(op)
+    return lambda x: x.clip(low, high)
+
+
+def _cast(op: Operator) -> Kernel:
+    dtype = op.result.dtype
+    if dtype not in RANGES:
+        return lambda x: x.astype(dtype)
+    return lambda x: np.rint(x, dtype=np.float64).clip(*RANGES[dtype]).astype(dtype)
+
+
+def _reduce(op: Operator) -> Kernel:
+    function, axis = _REDUCTIONS[op.kind], _axis(op)
+    if (op.kind, op.result.dtype) != ("reduce_sum", "int32"):
+        return lambda x: function.reduce(x, axis, keepdims=True)
+    low, high = RANGES["int32"]
+
+    def run(x: Array) -> Array:
+        if max(-int(x.min()), int(x.max())) * x.shape[axis] > high:
+            partial = x.cumsum(axis, np.int64)
+            if partial.min() < low or partial.max() > high:
+                raise op.undefined()
+        return np.asarray(x.sum(axis, np.int32, keepdims=True))
+
+    return run
+
+
+def _argmax(op: Operator) -> Kernel:
+    axis = _axis(op)
+    return lambda x: x.argmax(axis).astype(np.int32)
+
+
+def _reshape(op: Operator) -> Kernel:
+    shape = (-1, *op.result.shape)
+    return lambda x, *_: x.reshape(shape)
+
+
+def _transpose(op: Operator) -> Kernel:
+    order = (0, *(axis + 1 for axis in op.attributes.integers(0)))
+    return lambda x: x.transpose(order)
+
+
+def _reverse(op: Operator) -> Kernel:
+    axis = _axis(op)
+    return lambda x: np.flip(x, axis)
+
+
+def _box(start: Array, size: tuple[int, ...]) -> tuple[slice, ...]:
+    return slice(None), *(slice(i, i + n) for i, n in zip(start.tolist(), size, strict=True))
+
+
+def _slice(op: Operator) -> Kernel:
+    box = _box(op.inputs[1].values, op.result.shape)
+    return lambda x, *_: x[box]
+
+
+def _pad(op: Operator) -> Kernel:
+    box, fill = _box(op.inputs[1].values[::2], op.inputs[0].shape), op.inputs[2].values[0]
+
+    def run(x: Array, *_: Array) -> Array:
+        out = np.full((len(x), *op.result.shape), fill)
+        out[box] = x
+        return out
+
+    return run
+
+
+def _tile(op: Operator) -> Kernel:
+    multiples = (1, *op.inputs[1].values.tolist())
+    return lambda x, _: np.tile(x, multiples)
+
+
+def _concat(op: Operator) -> Kernel:
+    axis = _axis(op)
+
+    def run(*parts: Array) -> Array:
+        samples = max(map(len, parts))
+        return np.concatenate([for_all(x, samples) for x in parts], axis)
+
+    return run
+
+
+def _rows(op: Operator, samples: int, indices: Array) -> tuple[Array, ...]:
+    """The NumPy index of the rows that GATHER or SCATTER names, in that many samples' values."""
+    batch, count, _ = op.inputs[0].shape
+    if indices.min() < 0 or indices.max() >= count:
+        raise op.undefined()
+    return np.arange(samples)[:, None, None], np.arange(batch)[:, None], indices
+
+
+def _gather(op: Operator) -> Kernel:
+    return lambda x, indices: x[_rows(op, len(x), indices)]
+
+
+def _scatter(op: Operator) -> Kernel:
+    def run(x: Array, indices: Array, rows: Array) -> Array:
+        if not np.diff(np.sort(indices)).all():
+            raise op.undefined()
+        out = for_all(x, max(len(x), len(indices), len(rows))).copy()
+        out[_rows(op, len(out), indices)] = rows
+        return out
+
+    return run
+
+
+def _pool_windows(op: Operator, channels: int) -> Windows:
+    kernel, stride, pad = map(op.attributes.integers, range(3))
+    return Windows((*op.inputs[0].shape[:-1], channels), kernel, pad, stride)
+
+
+def _max_pool2d(op: Operator) -> Kernel:
+    windows = _pool_windows(op, op.result.shape[-1])
+    lowest = RANGES[op.result.dtype][0] if op.result.dtype in RANGES else -np.inf
+    return lambda x: reduce(np.maximum, windows.views(x, lowest))
+
+
+def _avg_pool2d(op: Operator) -> Kernel:
+    (*_, channels), dtype = op.result.shape, op.result.dtype
+    windows, (_, rows, columns, _) = _pool_windows(op, channels), op.inputs[0].shape
+    covered = []  # the border does not count
+    for axis, size in enumerate((rows, columns)):
+        starts = np.arange(windows.positions[axis + 1]) * windows.stride[axis]
+        starts -= op.attributes.integers(2)[2 * axis]
+        covered.append((starts + windows.kernel[axis]).clip(0, size) - starts.clip(0, size))
+    counts = np.multiply.outer(*covered)[..., None]
+    if dtype == "float32":
+        return lambda x, *_: reduce(np.add, windows.views(x, 0)) / counts.astype(dtype)
+    input_zp, output_zp = (x.values.item() for x in op.inputs[1:])
+    ones = np.ones((channels, *windows.kernel), np.int8)
+    sums = convolutions.integer_sums(op, windows, ones, np.zeros(1, np.int32), (input_zp, 0), True)
+    bits = np.frexp(counts - 1)[1].astype(np.int64)  # TOSA's reciprocal_scale
+    multiplier, shift = ((2**30 + 1) << bits) // counts, 30 + bits
+
+    def run(x: Array, *_: Array) -> Array:
+        means = (sums(x) * multiplier + (1 << (shift - 1))) >> shift
+        return np.asarray((means + output_zp).clip(*RANGES[dtype]), dtype)
+
+    return run
+
+
+def _resize(op: Operator) -> Kernel:
+    """One axis after the other, which changes no integer."""
+    source, dtype = op.inputs[0], op.result.dtype
+    scale, offset = (x.values.tolist() for x in op.inputs[1:3])
+    is_nearest, passes = op.attributes.number(0) == ENUMS["NEAREST"], []
+    for axis in (2, 1):
+        unit, step = scale[2 * axis - 2 : 2 * axis]
+        below, rest = np.divmod(np.arange(op.result.shape[axis]) * step + offset[axis - 1], unit)
+        lower, upper = ((below + i).clip(0, source.shape[axis] - 1) for i in (0, 1))
+        if is_nearest:
+            lower = np.where(2 * rest >= unit, upper, lower)
+        shares = np.array([unit - rest, rest]) / (unit if dtype == "float32" else 1)
+        passes.append(
+            (axis + 1, lower, upper, shares.astype(dtype).reshape(2, -1, *[1] * (3 - axis)))
+        )
+
+    def run(x: Array, *_: Array) -> Array:
+        for axis, lower, upper, shares in passes:
+            near = x.take(lower, axis)
+            x = near if is_nearest else near * shares[0] + x.take(upper, axis) * shares[1]
+        return x
+
+    return run
+
+
+BUILDERS: dict[str, Callable[[Operator], Kernel]] = {
+    **dict.fromkeys(_ON_FLOATS, lambda op: _ON_FLOATS[op.kind]),
+    **dict.fromkeys(_REDUCTIONS, _reduce),
+    **dict.fromkeys(convolutions.CONVOLUTIONS, convolutions.convolution),
+    "transpose_conv2d": convolutions.transpose_conv2d,
+    "matmul": convolutions.matmul,
+    "rescale": rescale_int48,
+    "clamp": _clamp,
+    "cast": _cast,
+    "argmax": _argmax,
+    "identity": _reshape,
+    "reshape": _reshape,
+    "transpose": _transpose,
+    "reverse": _reverse,
+    "slice": _slice,
+    "pad": _pad,
+    "tile": _tile,
+    "concat": _concat,
+    "gather": _gather,
+    "scatter": _scatter,
+    "max_pool2d": _max_pool2d,
+    "avg_pool2d": _avg_pool2d,
+    "resize": _resize,
+}
+"""What makes the kernel of each op that is no part of a chain."""

@@ -1,0 +1,52 @@
+"""How our Numba kernels are compiled: each for one signature, when first needed, and cached.
+
+Numba renews a cached kernel only when that kernel's own file changes. So a kernel's file holds
+all the code that it calls.
+"""
+
+import threading
+from collections.abc import Callable
+from typing import Any
+
+import numba
+
+_KERNELS: list["Compiled"] = []
+_compiling = threading.Lock()
+
+
+class Compiled:
+    def __init__(self, function: Callable[..., int], signature: Any) -> None:
+        options = {"nogil": True, "error_model": "numpy"}
+        try:
+            self._dispatcher = numba.njit(function, cache=True, **options)
+        except RuntimeError:  # neither the package's folder nor the user's cache can be written
+            self._dispatcher = numba.njit(function, **options)
+        self._signature, self._is_ready = signature, False
+        _KERNELS.append(self)
+
+    def compile(self) -> None:
+        with _compiling:
+            if not self._is_ready:
+                self._dispatcher.compile(self._signature)
+                self._dispatcher.disable_compile()
+                self._is_ready = True
+
+    def __call__(self, *arguments: Any) -> int:
+        if not self._is_ready:
+            self.compile()
+        return self._dispatcher(*arguments)  # type: ignore[no-any-return]
+
+
+def compiled(*parameters: Any) -> Callable[[Callable[..., int]], Compiled]:
+    return lambda function: Compiled(function, parameters)
+
+
+def vector(dtype: str) -> Any:
+    """The Numba type of a contiguous array of rank 1 that a kernel only reads."""
+    return numba.types.Array(getattr(numba, dtype), 1, "C", readonly=True)
+
+
+def compile_kernels() -> None:
+    """Compiles or loads every kernel now, so that processes forked later have them."""
+    for kernel in _KERNELS:
+        kernel.compile()
