@@ -5,6 +5,8 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
 from ir.capabilities import Capabilities
+from ir.rewrite import Rule
+from ir.types import Shape, TensorType
 from lowering.tosa.dialect import Tosa
 
 
@@ -16,23 +18,36 @@ class Target:
     accelerator: str | None = None  # Vela's name for it, if Vela compiles for it
     capabilities: Capabilities = field(default_factory=Capabilities)
 
-    # Limits. `problems` says why the target cannot run an op that is valid TOSA.
+    # Limits that end in a refusal. `problems` says why the target cannot run a valid TOSA op.
     problems: Callable[["Target", Tosa], Iterable[str]] = lambda target, op: ()
+    offers_cpu_fallback: bool = False  # as the way out of such a refusal
+
+    # Limits that conversions work around where they can.
     has_floats: bool = True
+    has_int4: bool = True
     has_truth_values: bool = True
     has_gather: bool = True
-    has_any_resize: bool = True  # or only nearest, by 2, 4 or 8
+    has_any_resize: bool = True  # or only nearest, by 2, 4 or 8, of one image
     has_int16_tables: bool = True  # or they are used only where int16 was asked for
+    has_any_shift: bool = True  # or only on int32, and one to the right always rounds
+    has_narrowing_cast: bool = True  # from int32
+    has_int48_transposed_conv: bool = True
     most_stride: float = math.inf  # of a convolution, and of a pool that pads
     most_transposed_stride: float = math.inf  # and equal along both axes, if it is limited
+    takes_transpose: Callable[[TensorType, Shape], bool] = lambda type, order: True
     reverses_channels: bool = True
     argmax_takes_any_axis: bool = True
 
-    # Costs, and the forms that its compiler needs.
+    # Costs, by which conversions choose among forms that are all valid.
     unrolls_loops: bool = False
     reduces_channels_only: bool = False  # other reductions are cheaper as convolutions
     fuses_rescales: bool = False  # with a neighbour, if they are plain and have one reader
     equal_factors_fit_int16: bool = False  # or the rescales before a sum are not fused
+    int32_is_slow: bool = False  # as a large tensor of it costs both cycles and SRAM
+    pads_channels: bool = False  # to a multiple of 16, so that a lone channel costs as much
+
+    # Rules that run on the quantized graph, just before its ops are converted.
+    rewrites: tuple[Rule, ...] = ()
 
 
 TOSA = Target("tosa")

@@ -26,7 +26,7 @@ def clean_up(graph: Graph, target: Target) -> Counter[str]:
         _rule(merge_clamps, "clamp"),
         _rule(drop_idle_rescale, "rescale"),
         _rule(merge_reshapes, "reshape"),
-        _rule(merge_transposes, "transpose"),
+        _rule(_transpose_merger(target), "transpose"),
         _rule(transpose_to_reshape, "transpose"),
         _rule(merge_slices, "slice"),
         _rule(trim_pad, "slice"),
@@ -83,12 +83,16 @@ def merge_reshapes(op: Tosa, b: Builder) -> Value | None:
     return _like(b, op, "reshape", inner.operands[0], **op.attrs) if inner else None
 
 
-def merge_transposes(op: Tosa, b: Builder) -> Value | None:
-    inner = made_by(op.operands[0], "tosa.transpose")
-    if inner is None:
-        return None
-    order = tuple(inner.attrs["perms"][axis] for axis in op.attrs["perms"])
-    return _like(b, op, "transpose", inner.operands[0], perms=order)
+def _transpose_merger(target: Target) -> Rewrite:
+    def merge_transposes(op: Tosa, b: Builder) -> Value | None:
+        inner = made_by(op.operands[0], "tosa.transpose")
+        if inner is None:
+            return None
+        (x,), order = inner.operands, tuple(inner.attrs["perms"][i] for i in op.attrs["perms"])
+        fits = target.takes_transpose(x.type, order)
+        return _like(b, op, "transpose", x, perms=order) if fits else None
+
+    return merge_transposes
 
 
 def transpose_to_reshape(op: Tosa, b: Builder) -> Value | None:

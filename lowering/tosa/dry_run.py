@@ -6,11 +6,10 @@ from ir import ops
 from ir.builder import Builder
 from ir.errors import TosaqError
 from ir.graph import Graph, Op, Value
-from ir.refusals import Refusals
 from ir.types import TensorType, quantized
 from lowering.targets import Target
 from lowering.tosa import limits
-from lowering.tosa.legalize import convert_graph, refuse
+from lowering.tosa.legalize import legalize
 
 
 def check_target(graph: Graph, target: Target, scheme: str) -> None:
@@ -23,11 +22,10 @@ def check_target(graph: Graph, target: Target, scheme: str) -> None:
         raise TosaqError("invalid_options", detail)
     if target.accelerator is None and not any(map(_may_pass_a_limit, graph.walk())):
         return
-    trial, refusals = graph.clone(), Refusals()
+    trial = graph.clone()
     if scheme != "float32":
         _assume_codes(trial, "int16" if scheme == "int16x8" else "int8")
-    convert_graph(trial, target, "auto", False, refusals)
-    refuse(refusals, target)
+    legalize(trial, target, "auto", False)
 
 
 def _may_pass_a_limit(op: Op) -> bool:

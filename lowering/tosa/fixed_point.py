@@ -6,13 +6,14 @@ import numpy as np
 
 from ir import ops
 from ir.graph import Value
-from ir.types import Array, TensorType
+from ir.types import Array, TensorType, quantized
 from lowering.tosa.builder import TosaBuilder
 
 INT32 = TensorType((), "int32")
 INT32_MAX = 2**31 - 1
 
 _MAX_SHIFT = 62
+_SPARE_BITS = {"int8": 24, "int16": 16}  # of an int32 that holds one
 
 
 def multiplier_and_shift(factor: Array | float, bits: int, divisor: int = 1) -> tuple[Array, Array]:
@@ -97,6 +98,12 @@ def cast(b: TosaBuilder, x: Value, like: TensorType) -> Value:
     """TOSA's CAST of what x stores."""
     if x.type.dtype == like.dtype:
         return x
+    if x.type.dtype == "int32" and like.dtype in _SPARE_BITS and not b.target.has_narrowing_cast:
+        # Shifting the upper bits out wraps as CAST does, and leaves nothing to round or saturate.
+        spare = _SPARE_BITS[like.dtype]
+        return rescale(
+            b, shift_right(b, shift_left(b, x, spare), spare), 1.0, like, 2**15, raw=True
+        )
     return b.tosa("cast", [x], like.with_shape(x.shape))
 
 
@@ -119,6 +126,13 @@ def requantize(b: TosaBuilder, x: Value, like: TensorType) -> Value:
     return rescale(b, x, x.type.scale / like.scale, like)
 
 
+def as_int16(b: TosaBuilder, x: Value) -> Value:
+    """Exactly the same reals, with 7 more fraction bits if x is int8."""
+    if x.type.dtype != "int8":
+        return x
+    return requantize(b, x, quantized((), "int16", x.type.scale / 128))
+
+
 def multiply(b: TosaBuilder, x: Value, y: Value | Array | int, shift: int) -> Value:
     """x * y / 2**shift, rounded, from a 64-bit product."""
     other = y if isinstance(y, Value) else b.scalar(y, x)
@@ -129,6 +143,14 @@ def shift_right(b: TosaBuilder, x: Value, bits: Value | int) -> Value:
     """Rounds halves upward: the Ethos-U55 has no other right shift."""
     other = bits if isinstance(bits, Value) else b.scalar(bits, x)
     return b.elementwise("arithmetic_right_shift", [x, other], INT32, round=True)
+
+
+def shift_right_downward(b: TosaBuilder, x: Value, bits: Value) -> Value:
+    """floor(x / 2**bits) for any int32, by a shift that rounds: half a step is taken off first."""
+    half = shift_left(b, b.clamp(bits, 0, 1), b.clamp(b.sub(bits, 1), 0))
+    borrow = b.clamp(x, -1, 0)  # a negative x moves up a step meanwhile, so that it cannot overflow
+    raised = b.sub(x, shift_left(b, borrow, bits))
+    return b.add(shift_right(b, b.sub(raised, half), bits), borrow)
 
 
 def shift_left(b: TosaBuilder, x: Value, bits: Value | int) -> Value:

@@ -1,6 +1,8 @@
 """Converts every op of the IR to TOSA, and checks that the target can run what comes of it."""
 
+import json
 from collections import Counter
+from collections.abc import Callable, Iterable
 
 import numpy as np
 
@@ -8,7 +10,7 @@ from ir import ops
 from ir.errors import Unsupported
 from ir.graph import Graph, Op, Value, Yield
 from ir.refusals import Refusals
-from ir.rewrite import drop_dead_code
+from ir.rewrite import apply_rules, drop_dead_code
 from ir.types import TensorType, quantized
 from lowering.targets import Target
 from lowering.tosa import limits
@@ -31,6 +33,8 @@ from lowering.tosa.conversions import (
 from lowering.tosa.dialect import Tosa
 
 Conversions = dict[type[Op], Conversion]
+
+_FALLBACK = {"cpu_fallback": True}
 
 
 def _each(conversion: Conversion, *kinds: type[Op]) -> Conversions:
@@ -100,37 +104,29 @@ def conversion_for(kind: type[Op], on_codes: bool) -> Conversion | None:
 
 
 def legalize(
-    graph: Graph, target: Target, rounding: Rounding, source_quantized: bool
+    graph: Graph,
+    target: Target,
+    rounding: Rounding,
+    source_quantized: bool,
+    *,
+    was_uint8: bool | None = None,
 ) -> Counter[str]:
-    """Leaves only TOSA ops and constants, or refuses with every layer that stands in the way."""
-    refusals = Refusals()
-    counts = convert_graph(graph, target, rounding, source_quantized, refusals)
-    refuse(refusals, target)
-    return counts
+    """Leaves only TOSA ops and constants, or refuses with every layer that stands in the way.
 
-
-def refuse(refusals: Refusals, target: Target) -> None:
-    way_out = "Change those layers, or cut the graph before them with the option 'outputs'"
-    if target.accelerator is None:
-        refusals.raise_any(f"{way_out}.")
-    refusals.raise_any(
-        f"{way_out}, or choose another target than {target.name}.", "unsupported_on_target"
-    )
-
-
-def convert_graph(
-    graph: Graph, target: Target, rounding: Rounding, source_quantized: bool, refusals: Refusals
-) -> Counter[str]:
+    `was_uint8` says whether the source's codes were uint8. Without it, the weights have to tell.
+    """
     drop_dead_code(graph)
+    counts, refusals = apply_rules(graph, target.rewrites), Refusals()
     control_flow = [op for op in graph.walk() if isinstance(op, ops.ControlFlow)]
     for each in control_flow:
         control.unify_carried_types(graph, each)
     sources = [op for op in graph.walk() if _needs_conversion(op)]
-    was_uint8 = source_quantized and any(map(_has_asymmetric_weights, sources))
+    if was_uint8 is None:
+        was_uint8 = source_quantized and any(map(_has_asymmetric_weights, sources))
     has_int48 = any(map(_sums_in_int48, sources))
     settings = Settings(target, rounding, source_quantized, was_uint8, has_int48)
 
-    counts = Counter(op.name for op in sources)
+    counts.update(op.name for op in sources)
     origins = {op.layer: op.name for op in sources}
     for op in sources:
         if not isinstance(op, ops.ControlFlow):
@@ -140,13 +136,33 @@ def convert_graph(
         control.isolate(graph, each)
     drop_dead_code(graph)
 
+    _refuse(graph, target, refusals, origins)
+    return counts
+
+
+def _refuse(graph: Graph, target: Target, refusals: Refusals, origins: dict[str, str]) -> None:
+    """Adds what passes a limit to the refusals, and raises them if there are any."""
+
+    def add(problems: Callable[[Op], Iterable[str]]) -> None:
+        for op in graph.walk():
+            for problem in problems(op):
+                refusals.add(op.layer, origins.get(op.layer, op.name), problem)
+
     for name, value in zip(graph.input_names, graph.body.args, strict=True):
         for problem in limits.tensor_problems(value):
             refusals.add(name, "input", problem)
-    for op in graph.walk():
-        for problem in limits.problems(op, target):
-            refusals.add(op.layer, origins.get(op.layer, op.name), problem)
-    return counts
+    add(limits.level_problems)
+    way_out = "Change those layers, or cut the graph before them with the option 'outputs'"
+    if target.accelerator is None:
+        return refusals.raise_any(f"{way_out}.")
+
+    # With a fallback model.tosa is still written, so it is no way around TOSA's own limits.
+    can_fall_back = target.offers_cpu_fallback and not refusals
+    add(lambda op: target.problems(target, op) if isinstance(op, Tosa) else ())
+    way_out += f", or choose another target than {target.name}."
+    if can_fall_back:
+        way_out = f"Run those layers on the CPU with the option {json.dumps(_FALLBACK)}. {way_out}"
+    refusals.raise_any(way_out, "unsupported_on_target", _FALLBACK if can_fall_back else None)
 
 
 def _needs_conversion(op: Op) -> bool:

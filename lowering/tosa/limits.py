@@ -22,6 +22,13 @@ def tensor_problems(value: Value) -> Iterator[str]:
 
 def problems(op: Op, target: Target) -> Iterator[str]:
     """Why the target cannot run a TOSA op or a constant."""
+    yield from level_problems(op)
+    if isinstance(op, Tosa):
+        yield from target.problems(target, op)
+
+
+def level_problems(op: Op) -> Iterator[str]:
+    """Why no consumer at level 8k can."""
     for value in op.results:
         yield from tensor_problems(value)
     if not isinstance(op, Tosa):
@@ -30,7 +37,6 @@ def problems(op: Op, target: Target) -> Iterator[str]:
         yield from _window_problems(op)
     if op.regions:
         yield from _region_problems(op)
-    yield from target.problems(target, op)
 
 
 def kernel_extent(op: Tosa) -> list[int]:

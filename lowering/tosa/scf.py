@@ -1,4 +1,4 @@
-"""TOSA's branches, loops and scatter as structured control flow. All other ops stay."""
+"""TOSA's branches, loops and scatter as structured control flow, in a graph that IREE compiles."""
 
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -11,6 +11,7 @@ from ir.rewrite import erase_dead
 from ir.types import TensorType
 from lowering.tosa.conversions.control import take_over
 from lowering.tosa.dialect import ScalarType, is_convolution
+from lowering.tosa.iree import rewrite_convolutions
 
 _INDEX, _I1, _I32 = (ScalarType((), name) for name in ("index", "i1", "i32"))
 _DYNAMIC = -(2**63)  # MLIR's mark for an offset that an operand gives
@@ -22,6 +23,7 @@ def convert_to_scf(graph: Graph) -> Counter[str]:
     for op in found:
         take_over(op, conversions[op.name](Builder(graph, op, op.layer), op))
     counts = Counter(op.name.removeprefix("tosa.") for op in found)
+    rewrite_convolutions(graph)
     counts.update("raise_int48_bias" for op in list(graph.walk()) if _raise_int48_bias(graph, op))
     return counts
 

@@ -11,6 +11,7 @@ from lowering.tosa.builder import Operands, TosaBuilder
 from lowering.tosa.conversions.plain import clamped, nonzero
 from lowering.tosa.fixed_point import (
     INT32,
+    as_int16,
     cast,
     centered,
     in_units,
@@ -27,6 +28,8 @@ _FRACTION_BITS = {"int8": 19, "int16": 14}
 
 def _aligned(b: TosaBuilder, xs: Operands) -> tuple[list[Value], float, int]:
     """The operands as int32 multiples of one fine unit, that unit, and a bound on their sum."""
+    if b.target.fuses_rescales and xs[0].type.dtype != xs[1].type.dtype:
+        xs = [as_int16(b, x) for x in xs]  # Vela fuses the rescales only of operands of one type
     unit = max(x.type.scale / 2 ** _FRACTION_BITS[x.type.dtype] for x in xs)
     if b.target.equal_factors_fit_int16 and xs[0].type.scale == xs[1].type.scale:
         unit = xs[0].type.scale / 2**14  # Vela fuses two equal factors only if they fit int16

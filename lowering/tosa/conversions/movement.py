@@ -1,12 +1,13 @@
 """Ops that move elements, of any type."""
 
+import itertools
 import math
 
 import numpy as np
 
 from ir import ops
 from ir.graph import Value
-from ir.types import TensorType
+from ir.types import Array, Shape, TensorType
 from lowering.tosa.builder import Operands, TosaBuilder
 from lowering.tosa.conversions.plain import within
 from lowering.tosa.dialect import made_by
@@ -34,7 +35,7 @@ def rearrange(b: TosaBuilder, op: ops.Movement, xs: Operands, out: TensorType) -
         case ops.Reshape() if x.shape != out.shape:
             x = b.tosa("reshape", [requantize(b, x, out)], out, shape=out.shape)
         case ops.Transpose() if x.rank > 1:
-            x = b.tosa("transpose", [x], moved, perms=op.order)
+            x = _transpose(b, op, x, moved)
         case ops.Slice() if x.shape != out.shape:
             x = b.tosa("slice", [x], moved, start=op.start, size=op.size)
         case ops.Reverse() if op.axis == x.rank - 1 and not b.target.reverses_channels:
@@ -43,6 +44,33 @@ def rearrange(b: TosaBuilder, op: ops.Movement, xs: Operands, out: TensorType) -
         case ops.Reverse():
             x = b.tosa("reverse", [x], moved, axis=op.axis)
     return requantize(b, x, out)
+
+
+def _transpose(b: TosaBuilder, op: ops.Transpose, x: Value, out: TensorType) -> Value:
+    """One that is too large for the target gets fewer axes, or else is done half by half."""
+    if b.target.takes_transpose(x.type, op.order):
+        return b.tosa("transpose", [x], out, perms=op.order)
+    wanted = moved_together(x.shape, op.order)
+    if len(wanted) < x.rank:
+        current = sorted(wanted)
+        view = b.reshape(x, merged(x.shape, current))
+        return b.reshape(b.transpose(view, map(current.index, wanted)), out.shape)
+    axis = int(np.argmax(x.shape))
+    half = x.shape[axis] // 2
+    halves = b.narrow(x, axis, 0, half), b.narrow(x, axis, half, x.shape[axis] - half)
+    return b.concat([b.transpose(part, op.order) for part in halves], op.order.index(axis))
+
+
+def moved_together(shape: Shape, order: Shape) -> list[list[int]]:
+    """The runs of axes above size 1 that a transpose leaves side by side, in their new order."""
+    kept = [axis for axis, size in enumerate(shape) if size > 1]
+    places = [kept.index(axis) for axis in order if axis in kept]
+    steady = itertools.groupby(enumerate(places), lambda pair: pair[1] - pair[0])
+    return [[kept[place] for _, place in run] for _, run in steady]
+
+
+def merged(shape: Shape, groups: list[list[int]]) -> Shape:
+    return tuple(math.prod(shape[axis] for axis in group) for group in groups)
 
 
 def pad(b: TosaBuilder, op: ops.Pad, xs: Operands, out: TensorType) -> Value:
@@ -69,7 +97,27 @@ def concat(b: TosaBuilder, op: ops.Concat, xs: Operands, out: TensorType) -> Val
 
 
 def select(b: TosaBuilder, op: ops.Select, xs: Operands, out: TensorType) -> Value:
-    return b.elementwise("select", [xs[0], *(requantize(b, x, out) for x in xs[1:])], out)
+    chosen, other = (requantize(b, x, out) for x in xs[1:])
+    known = ops.constant(xs[0])
+    if known is None or b.target.accelerator is None or out.dtype in ("bool", "float32"):
+        return b.elementwise("select", [xs[0], chosen, other], out)
+    if known.all() or not known.any():
+        result = chosen if known.all() else other
+    elif b.target.has_truth_values:
+        result = b.elementwise("select", [xs[0], chosen, other], out)
+    else:
+        result = b.emit(ops.Maximum(), masked(b, chosen, known), masked(b, other, ~known), like=out)
+    return b.broadcast_to(result, out.shape)
+
+
+def masked(b: TosaBuilder, x: Value, keep: Array, floor: int | None = None) -> Value:
+    """x where a fixed mask keeps it, and elsewhere `floor`, which no code of x may lie below."""
+    for axis in range(keep.ndim):  # a mask that repeats is stored once
+        first = keep.take([0], axis)
+        keep = first if (keep == first).all() else keep
+    lowest, highest = x.type.code_range
+    ceilings = np.where(keep, highest, lowest if floor is None else floor)
+    return b.emit(ops.Minimum(), x, b.const(ceilings, x.type.with_shape(keep.shape)), like=x.type)
 
 
 def _indexable(b: TosaBuilder, x: Value, shape: tuple[int, ...]) -> Value:

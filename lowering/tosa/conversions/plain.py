@@ -9,7 +9,7 @@ from ir.expansions import expand
 from ir.graph import Op, Value
 from ir.types import TensorType
 from lowering.tosa.builder import Operands, TosaBuilder
-from lowering.tosa.fixed_point import INT32, cast
+from lowering.tosa.fixed_point import INT32, cast, shift_left, shift_right_downward
 
 _LARGEST_UNROLLED_POWER = 64
 
@@ -76,6 +76,9 @@ def equal(b: TosaBuilder, op: ops.Equal, xs: Operands, out: TensorType) -> Value
 def shift(b: TosaBuilder, op: Op, xs: Operands, out: TensorType) -> Value:
     """Like TensorFlow, it holds the count to the bits that there are."""
     x, count = xs[0], within(b, xs[1], 0, np.iinfo(out.dtype).bits - 1)
+    if not b.target.has_any_shift:
+        on_int32 = shift_left if isinstance(op, ops.ShiftLeft) else shift_right_downward
+        return cast(b, on_int32(b, _widened(b, x), _widened(b, count)), out)
     if isinstance(op, ops.ShiftLeft):
         return b.elementwise("logical_left_shift", [x, count], out)
     return b.elementwise("arithmetic_right_shift", [x, count], out, round=False)

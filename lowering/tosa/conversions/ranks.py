@@ -11,7 +11,7 @@ from ir import ops
 from ir.graph import Op, Value
 from ir.types import Shape, TensorType
 from lowering.tosa.builder import Operands, TosaBuilder
-from lowering.tosa.conversions.movement import around
+from lowering.tosa.conversions.movement import around, merged, moved_together
 from lowering.tosa.fixed_point import requantize
 from lowering.tosa.limits import MAX_RANK
 
@@ -20,10 +20,6 @@ def runs(shape: Shape, roles: Sequence[Hashable]) -> list[list[int]]:
     """Neighbouring axes with the same role. Those of size 1 are left out."""
     axes = [axis for axis, size in enumerate(shape) if size > 1] or [0]
     return [list(run) for _, run in itertools.groupby(axes, roles.__getitem__)]
-
-
-def merged(shape: Shape, groups: list[list[int]]) -> Shape:
-    return tuple(math.prod(shape[axis] for axis in group) for group in groups)
 
 
 def collapse(b: TosaBuilder, op: Op, xs: Operands, out: TensorType) -> Value | None:
@@ -69,10 +65,7 @@ def _along_axes(
 
 
 def _transpose(b: TosaBuilder, op: ops.Transpose, x: Value) -> Value:
-    kept = [axis for axis, size in enumerate(x.shape) if size > 1]
-    order = [kept.index(axis) for axis in op.order if axis in kept]
-    steady = itertools.groupby(enumerate(order), lambda pair: pair[1] - pair[0])
-    wanted = [[kept[axis] for _, axis in run] for _, run in steady]
+    wanted = moved_together(x.shape, op.order)
     current, shape = sorted(wanted), x.shape
     if len(wanted) <= MAX_RANK:
         return b.transpose(b.reshape(x, merged(shape, current)), map(current.index, wanted))

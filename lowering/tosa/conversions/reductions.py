@@ -8,12 +8,11 @@ from ir import ops
 from ir.expansions import expand
 from ir.graph import Value
 from ir.types import TensorType
-from lowering.targets.ethos import ETHOS_MAX_AXIS
+from lowering.targets.ethos_limits import MAX_AXIS, TALLEST_KERNEL
 from lowering.tosa.builder import Operands, TosaBuilder
 from lowering.tosa.conversions.movement import around
 from lowering.tosa.fixed_point import INT32, cast, centered, reach, requantize, rescale, wide_sum
 
-_LARGEST_ETHOS_KERNEL = 64
 _FEWEST_ROWS_TO_TRANSPOSE = 8
 _FINE_ENOUGH = 4  # steps to each of the result's, for a rounding on the way to matter little
 
@@ -26,9 +25,17 @@ def by_axis(b: TosaBuilder, op: ops.Reduction, xs: Operands, out: TensorType) ->
         x = cast(b, x, INT32)
     for axis in sorted(op.axes, reverse=True):
         if x.shape[axis] > 1:
-            shape = (*x.shape[:axis], 1, *x.shape[axis + 1 :])
-            x = b.tosa(op.mnemonic, [x], x.type.with_shape(shape), axis=axis)
+            x = _along(b, op, x, axis)
     return cast(b, x, out) if sums_integers else requantize(b, x, out)
+
+
+def _along(b: TosaBuilder, op: ops.Reduction, x: Value, axis: int) -> Value:
+    shape, view = (*x.shape[:axis], 1, *x.shape[axis + 1 :]), around(x.shape, axis)
+    # Vela moves the axis of a sum to the channels, by a transpose that it cannot split.
+    is_moved = isinstance(op, ops.ReduceSum) and axis < x.rank - 1
+    if is_moved and not b.target.takes_transpose(x.type.with_shape(view), (0, 2, 1)):
+        return b.reshape(_along(b, op, b.transpose(b.reshape(x, view), (0, 2, 1)), 2), shape)
+    return b.tosa(op.mnemonic, [x], x.type.with_shape(shape), axis=axis)
 
 
 def extreme(b: TosaBuilder, op: ops.Reduction, xs: Operands, out: TensorType) -> Value:
@@ -36,7 +43,7 @@ def extreme(b: TosaBuilder, op: ops.Reduction, xs: Operands, out: TensorType) ->
     (x,) = xs
     has_many_rows = op.axes == (x.rank - 1,) and out.size >= _FEWEST_ROWS_TO_TRANSPOSE
     gains = b.target.reduces_channels_only and has_many_rows
-    if not gains or max(out.size, x.shape[-1]) > ETHOS_MAX_AXIS:
+    if not gains or max(out.size, x.shape[-1]) > MAX_AXIS:
         return by_axis(b, op, xs, out)
     columns = b.transpose(b.reshape(x, (out.size, -1)), (1, 0))
     return b.reshape(b.emit(op.detached(axes=(0,)), columns, like=out), out.shape)
@@ -66,12 +73,12 @@ def _as_one_window(b: TosaBuilder, x: Value, axes: tuple[int, ...]) -> Value | N
         return None
     first, last = min(axes), max(axes)
     count, depth = math.prod(x.shape[first : last + 1]), math.prod(x.shape[last + 1 :])
-    wide = max(n for n in range(1, _LARGEST_ETHOS_KERNEL + 1) if not count % n)
+    wide = max(n for n in range(1, TALLEST_KERNEL + 1) if not count % n)
     tall = count // wide
     is_run = count == math.prod(x.shape[axis] for axis in axes)
-    if not is_run or depth == 1 or tall > _LARGEST_ETHOS_KERNEL:
+    if not is_run or depth == 1 or tall > TALLEST_KERNEL:
         return None
-    if last == first + 1 and max(x.shape[first], x.shape[last]) <= _LARGEST_ETHOS_KERNEL:
+    if last == first + 1 and max(x.shape[first], x.shape[last]) <= TALLEST_KERNEL:
         tall, wide = x.shape[first], x.shape[last]
     return b.reshape(x, (-1, tall, wide, depth))
 

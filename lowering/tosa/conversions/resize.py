@@ -82,6 +82,10 @@ def _native(b: TosaBuilder, op: ops.Resize, x: Value, axes: list[_Axis], out: Te
         "border": (rows.border, columns.border),
         "mode": op.mode.upper(),
     }
+    if x.shape[0] > 1 and not b.target.has_any_resize:  # it repeats rows, so images may be stacked
+        stacked = b.reshape(x, (1, -1, *x.shape[2:]))
+        tall = out.with_shape((1, out.shape[0] * out.shape[1], *out.shape[2:]))
+        return b.reshape(_native(b, op, stacked, axes, tall), out.shape)
     if op.mode == "nearest" or not out.quant:
         return b.tosa("resize", [x], x.type.with_shape(out.shape), **geometry)
     wide = TensorType(out.shape, "int32" if x.type.dtype == "int8" else "int64")

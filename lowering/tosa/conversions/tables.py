@@ -42,7 +42,7 @@ def pointwise(b: TosaBuilder, op: ops.Pointwise, xs: Operands, out: TensorType) 
     if x.type.dtype == "int8":
         # Every code falls on an entry. Those halfway between keep each slope within int16.
         entries = np.interp(np.arange(SEGMENTS + 1) / 2, np.arange(256), _saturated(steps).round())
-        return _interpolated(b, rescale(b, x, 256.0, INT16, raw=True), entries, out)
+        return interpolated(b, rescale(b, x, 256.0, INT16, raw=True), entries, out)
     zoom = _zoom(out.encode(steps * out.scale))
     result, errors = _magnified(b, op, x, out, zoom)
     is_smooth = errors[-low - _POLE_CODES : -low + _POLE_CODES].max() < np.ptp(out.real_range) / 255
@@ -64,10 +64,10 @@ def _magnified(
     entries = fit_segments(wanted)
     errors = np.abs(np.interp(codes, np.linspace(-(2**15), 2**15, SEGMENTS + 1), entries) - wanted)
     index = rescale(b, x, float(zoom), INT16) if zoom > 1 else x
-    return requantize(b, _interpolated(b, index, entries, fine), out), errors * fine.scale
+    return requantize(b, interpolated(b, index, entries, fine), out), errors * fine.scale
 
 
-def _interpolated(b: TosaBuilder, x: Value, entries: Array, like: TensorType) -> Value:
+def interpolated(b: TosaBuilder, x: Value, entries: Array, like: TensorType) -> Value:
     """Exactly this pair of ops, with single rounding, is one lookup on an Ethos-U."""
     return rescale(b, lookup(b, x, entries), 2**-7, like, rounds_once=True)
 
@@ -118,5 +118,5 @@ def _zoom(results: Array) -> int:
 
 
 def _byte_entries(b: TosaBuilder, op: ops.Pointwise, source: TensorType, out: TensorType) -> Array:
-    exact = litert_codes(op, source, out) if b.double_round else None
+    exact = litert_codes(op, source, out) if b.settings.follows_litert and b.double_round else None
     return out.encode(_results(op, np.arange(-128, 128), source)) if exact is None else exact

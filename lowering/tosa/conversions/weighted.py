@@ -70,22 +70,7 @@ def _convolve_blocks(
 
 
 def conv(b: TosaBuilder, op: ops.Conv, xs: Operands, out: TensorType) -> Value:
-    x, weights, bias = xs
-    is_product = op.groups > 1 and weights.shape[1:] == (1, 1, 1) and out.quant
-    if is_product and (x.type.dtype == "int16" or any(map(any, op.padding))):
-        # IREE rewrites this into ops that it then rejects. A second tap of zero stops it.
-        rows, (left, right) = op.padding
-        op = ops.Conv(op.stride, (1, 1), (rows, (left, right + 1)), op.groups, clamp=op.clamp)
-        weights = _with_idle_tap(b, weights)
-    return clamped(b, _convolution(b, op, layer_of(b, [x, weights, bias], out), out), op.clamp)
-
-
-def _with_idle_tap(b: TosaBuilder, weights: Value) -> Value:
-    filler = ((0, 0), (0, 0), (0, 1), (0, 0))
-    if not isinstance(weights.op, ops.Const):
-        return b.pad(weights, filler)
-    codes = np.pad(weights.op.data, filler, constant_values=weights.type.zero_point)
-    return b.const(codes, weights.type.with_shape(codes.shape), weights.name)
+    return clamped(b, _convolution(b, op, layer_of(b, xs, out), out), op.clamp)
 
 
 def dense(b: TosaBuilder, op: ops.Dense, xs: Operands, out: TensorType) -> Value:
@@ -100,11 +85,10 @@ def dense(b: TosaBuilder, op: ops.Dense, xs: Operands, out: TensorType) -> Value
 
 def transpose_conv(b: TosaBuilder, op: ops.TransposeConv, xs: Operands, out: TensorType) -> Value:
     layer = layer_of(b, xs, out)
-    # Neither IREE nor Vela on the Ethos-U55 compiles one that sums in int48.
     most = b.target.most_transposed_stride
     takes_stride = most == math.inf or op.stride[0] == op.stride[1] <= most
-    is_native = layer.x.type.dtype != "int16" and takes_stride
-    if not is_native and isinstance(layer.weights.op, ops.Const):
+    takes_type = layer.x.type.dtype != "int16" or b.target.has_int48_transposed_conv
+    if not (takes_stride and takes_type) and isinstance(layer.weights.op, ops.Const):
         return _convolve_by_phase(b, op, layer, layer.weights.op.data, out)
     kernel = layer.weights.shape[1:3]
     # TOSA crops less than a kernel's size; a slice takes the rest.

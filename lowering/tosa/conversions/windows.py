@@ -4,9 +4,9 @@ import math
 
 from ir import ops
 from ir.graph import Value
-from ir.types import Shape, TensorType, quantized
+from ir.types import Shape, TensorType
 from lowering.tosa.builder import Operands, TosaBuilder
-from lowering.tosa.fixed_point import INT32_MAX, reach, requantize
+from lowering.tosa.fixed_point import INT32_MAX, as_int16, reach, requantize
 from lowering.tosa.limits import MAX_KERNEL
 
 
@@ -63,8 +63,7 @@ def avg_pool(b: TosaBuilder, op: ops.AvgPool, xs: Operands, out: TensorType) -> 
     if _is_global(op, x, out) and (overflows or not keeps_type or max(op.kernel) > MAX_KERNEL):
         return b.emit(ops.ReduceMean((1, 2)), x, like=out)
     if x.type.dtype == "int8" and not keeps_type:  # so that the mean is rounded only once
-        x = requantize(b, x, quantized((), "int16", x.type.scale / 128))
-        return avg_pool(b, op, [x], out)
+        return avg_pool(b, op, [as_int16(b, x)], out)
     if overflows:
         (tall, wide), (down, across), (rows, columns) = op.kernel, op.stride, op.padding
         x = b.emit(ops.AvgPool((tall, 1), (down, 1), (rows, (0, 0))), x)
