@@ -38,10 +38,16 @@ def undefined_result(finding: str) -> TosaqError:
 
 
 class ReferenceModel:
-    """The process starts at once, and ends on `close`, with this object, or with its parent."""
+    """The process starts at once, and ends on `close`, with this object, or with its parent.
+
+    A run after its end starts another.
+    """
 
     def __init__(self, flatbuffer: bytes) -> None:
         self._pieces, self._turn = ChunkedModel(flatbuffer), threading.Lock()
+        self._start()
+
+    def _start(self) -> None:
         watched, lifeline = os.pipe()
         try:
             self._process = subprocess.Popen(
@@ -75,14 +81,17 @@ class ReferenceModel:
         self.close()
 
     def _run_piece(self, flatbuffer: bytes, inputs: Sequence[Array]) -> list[Array]:
-        assert self._process.stdin and self._process.stdout
         with self._turn:
+            if not self._end.alive:
+                self._start()
+            assert self._process.stdin and self._process.stdout
             try:
                 send(self._process.stdin, [np.frombuffer(flatbuffer, np.uint8), *inputs])
                 status, *outputs = receive(self._process.stdout)
-            except (BrokenPipeError, EOFError):
-                detail = f"Arm's reference model ended with status {self._process.wait()} "
-                raise TosaqError("verification_failed", detail + "on model.tosa.") from None
+            except (BrokenPipeError, EOFError):  # as it does on a zero divisor
+                finding = f"Arm's reference model ended with status {self._process.wait()}"
+                self.close()
+                raise undefined_result(f"{finding} on model.tosa.") from None
             except BaseException:  # an answer that is still to come would be taken for the next
                 self.close()
                 raise

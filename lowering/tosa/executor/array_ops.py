@@ -1,4 +1,4 @@
-"""The ops that NumPy runs: movement, reductions, pooling, resizing, and elementwise on floats."""
+"""The ops that NumPy runs: movement, reductions, pooling, and elementwise on floats."""
 
 from collections.abc import Callable
 from functools import reduce
@@ -9,8 +9,10 @@ from ir.types import Array
 from lowering.tosa.executor import convolutions
 from lowering.tosa.executor.convolutions import Windows
 from lowering.tosa.executor.reader import Kernel, Operator
+from lowering.tosa.executor.resize import resize
 from lowering.tosa.executor.scaling import RANGES, clamp_bounds, rescale_int48
-from lowering.tosa.flatbuffer import ENUMS
+
+_SHORT_AXIS = 4  # NumPy pays some 30 ns for each row that it reduces, however short
 
 
 def _erf(x: Array) -> Array:
@@ -65,16 +67,23 @@ def _cast(op: Operator) -> Kernel:
 
 def _reduce(op: Operator) -> Kernel:
     function, axis = _REDUCTIONS[op.kind], _axis(op)
+    length = op.inputs[0].shape[axis - 1]
+
+    def reduced(x: Array) -> Array:
+        if length <= _SHORT_AXIS:
+            return reduce(function, np.split(x, length, axis))
+        return np.asarray(function.reduce(x, axis, x.dtype, keepdims=True))
+
     if (op.kind, op.result.dtype) != ("reduce_sum", "int32"):
-        return lambda x: function.reduce(x, axis, keepdims=True)
+        return reduced
     low, high = RANGES["int32"]
 
     def run(x: Array) -> Array:
-        if max(-int(x.min()), int(x.max())) * x.shape[axis] > high:
+        if max(-int(x.min()), int(x.max())) * length > high:
             partial = x.cumsum(axis, np.int64)
             if partial.min() < low or partial.max() > high:
                 raise op.undefined()
-        return np.asarray(x.sum(axis, np.int32, keepdims=True))
+        return reduced(x)
 
     return run
 
@@ -134,16 +143,17 @@ def _concat(op: Operator) -> Kernel:
     return run
 
 
-def _rows(op: Operator, samples: int, indices: Array) -> tuple[Array, ...]:
-    """The NumPy index of the rows that GATHER or SCATTER names, in that many samples' values."""
+def _rows(op: Operator, samples: int, indices: Array) -> Array:
+    """The rows that GATHER or SCATTER names, counted through that many samples' values."""
     batch, count, _ = op.inputs[0].shape
     if indices.min() < 0 or indices.max() >= count:
         raise op.undefined()
-    return np.arange(samples)[:, None, None], np.arange(batch)[:, None], indices
+    return np.asarray(np.arange(0, samples * batch * count, count).reshape(-1, batch, 1) + indices)
 
 
 def _gather(op: Operator) -> Kernel:
-    return lambda x, indices: x[_rows(op, len(x), indices)]
+    depth = op.result.shape[-1]
+    return lambda x, indices: x.reshape(-1, depth).take(_rows(op, len(x), indices), 0)
 
 
 def _scatter(op: Operator) -> Kernel:
@@ -151,7 +161,7 @@ def _scatter(op: Operator) -> Kernel:
         if not np.diff(np.sort(indices)).all():
             raise op.undefined()
         out = for_all(x, max(len(x), len(indices), len(rows))).copy()
-        out[_rows(op, len(out), indices)] = rows
+        out.reshape(-1, out.shape[-1])[_rows(op, len(out), indices)] = rows
         return out
 
     return run
@@ -192,31 +202,6 @@ def _avg_pool2d(op: Operator) -> Kernel:
     return run
 
 
-def _resize(op: Operator) -> Kernel:
-    """One axis after the other, which changes no integer."""
-    source, dtype = op.inputs[0], op.result.dtype
-    scale, offset = (x.values.tolist() for x in op.inputs[1:3])
-    is_nearest, passes = op.attributes.number(0) == ENUMS["NEAREST"], []
-    for axis in (2, 1):
-        unit, step = scale[2 * axis - 2 : 2 * axis]
-        below, rest = np.divmod(np.arange(op.result.shape[axis]) * step + offset[axis - 1], unit)
-        lower, upper = ((below + i).clip(0, source.shape[axis] - 1) for i in (0, 1))
-        if is_nearest:
-            lower = np.where(2 * rest >= unit, upper, lower)
-        shares = np.array([unit - rest, rest]) / (unit if dtype == "float32" else 1)
-        passes.append(
-            (axis + 1, lower, upper, shares.astype(dtype).reshape(2, -1, *[1] * (3 - axis)))
-        )
-
-    def run(x: Array, *_: Array) -> Array:
-        for axis, lower, upper, shares in passes:
-            near = x.take(lower, axis)
-            x = near if is_nearest else near * shares[0] + x.take(upper, axis) * shares[1]
-        return x
-
-    return run
-
-
 BUILDERS: dict[str, Callable[[Operator], Kernel]] = {
     **dict.fromkeys(_ON_FLOATS, lambda op: _ON_FLOATS[op.kind]),
     **dict.fromkeys(_REDUCTIONS, _reduce),
@@ -239,6 +224,6 @@ BUILDERS: dict[str, Callable[[Operator], Kernel]] = {
     "scatter": _scatter,
     "max_pool2d": _max_pool2d,
     "avg_pool2d": _avg_pool2d,
-    "resize": _resize,
+    "resize": resize,
 }
 """What makes the kernel of each op that is no part of a chain."""

@@ -70,6 +70,17 @@ def _pointer_to(element: Any) -> Any:
 _int8s, _int16s, _int32s = map(_pointer_to, (numba.int8, numba.int16, numba.int32))
 
 
+@intrinsic  # type: ignore[untyped-decorator]
+def _prefer_wide_vectors(_: Any) -> Any:
+    """LLVM leaves half of AVX-512's width unused unless a function asks. Others ignore this."""
+
+    def generate(context: Any, b: Any, signature: Any, arguments: Any) -> None:
+        # llvmlite's own `add` knows only the attributes that have no value.
+        set.add(b.function.attributes, '"prefer-vector-width"="512"')
+
+    return numba.void(), generate
+
+
 @register_jitable  # type: ignore[untyped-decorator]
 def _read(target: int, source: int, width: int, count: int) -> None:
     out = _int32s(target)
@@ -111,6 +122,7 @@ def run_chain(program: Array, tables: Array, arrays: Array, registers: int, tota
 
     Gives the number, from 1, of an instruction whose result is undefined, or else 0.
     """
+    _prefer_wide_vectors()
     memory = np.empty(registers * SPAN + 16, np.int32)
     base, i32, i64 = (np.int64(memory.ctypes.data) + 63) & -64, np.int32, np.int64
     for first in range(0, total, SPAN):

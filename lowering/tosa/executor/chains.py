@@ -56,10 +56,31 @@ class Chain:
         for op in operators:
             self._registers[op.result] = self._translate(op)
             self._blamed += [op] * (len(self._rows) - len(self._blamed))
-        for index, tensor in enumerate(outputs, len(self.inputs)):
-            self._emit(Code.STORE, [self._registers[tensor]], index, _WIDTHS[tensor.dtype])
+        self._finish([self._registers[tensor] for tensor in outputs])
+        if len(operators) > 2 and [(x.dtype, x.shape) for x in self.inputs] == [
+            ("int8", self._shape)
+        ]:
+            self._tabulate()
+
+    def _finish(self, registers: list[int]) -> None:
+        for index, (tensor, register) in enumerate(zip(self.outputs, registers, strict=True)):
+            self._emit(Code.STORE, [register], len(self.inputs) + index, _WIDTHS[tensor.dtype])
         self._program = np.array(self._rows, np.int64).reshape(-1)
         self._tables = np.array(self._entries, np.int32)
+
+    def _tabulate(self) -> None:
+        """Any function of one int8 tensor is a lookup, if it is defined for every code."""
+        results = [np.empty(256, x.dtype) for x in self.outputs]
+        if self._run([np.arange(-128, 128, dtype=np.int8), *results], 256):
+            return
+        self._rows, self._count = [], 0
+        self._entries = [entry for result in results for entry in result.tolist()]
+        x = self._emit(Code.LOAD, [], 0, 1, 1, self._size, 1)
+        self._finish([self._emit(Code.TABLE8, [x], 256 * i) for i in range(len(results))])
+
+    def _run(self, arrays: list[Array], total: int) -> int:
+        places = np.array([n for x in arrays for n in (x.ctypes.data, x.size)], np.int64)
+        return run_chain(self._program, self._tables, places, self._count, total)
 
     def __call__(self, *operands: Array) -> list[Array]:
         held = list(operands)
@@ -68,8 +89,7 @@ class Chain:
         held = [np.ascontiguousarray(x) for x in held]
         samples = max(map(len, held), default=1)
         results = [np.empty((samples, *self._shape), x.dtype) for x in self.outputs]
-        arrays = np.array([n for x in held + results for n in (x.ctypes.data, x.size)], np.int64)
-        if at := run_chain(self._program, self._tables, arrays, self._count, samples * self._size):
+        if at := self._run(held + results, samples * self._size):
             raise self._blamed[at - 1].undefined()
         return results
 

@@ -47,6 +47,10 @@ def vector(dtype: str) -> Any:
 
 
 def compile_kernels() -> None:
-    """Compiles or loads every kernel now, so that processes forked later have them."""
+    """Compiles or loads every kernel now, so that processes forked later have them.
+
+    It starts no thread, but for the idle pool of SciPy's OpenBLAS if Numba is the first to load
+    that. OpenBLAS stops its pool before a fork.
+    """
     for kernel in _KERNELS:
         kernel.compile()

@@ -124,13 +124,14 @@ def integer_sums(
     dtype = np.dtype(scaling.dtype if scaling else bias.dtype)
     layout = (math.prod(windows.padded), channels, is_depthwise, is_int48, dtype.itemsize)
     plan = (starts, taps, packed, _in_blocks(terms, "int64"), np.array([*layout, *limits]))
+    shape = (*windows.positions, channels)
 
     def run(x: Array) -> Array:
-        out = np.empty((len(x), *windows.positions, channels), dtype)
+        out = np.empty(len(x) * math.prod(shape) + LANES, dtype)
         flat = windows.pad(x, input_zp, "int16")
-        if tile_kernel.convolve(flat, *plan, len(x), out.reshape(-1).view(np.uint8)):
+        if tile_kernel.convolve(flat, *plan, len(x), out.view(np.uint8)):
             raise op.undefined()
-        return out
+        return out[:-LANES].reshape(-1, *shape)
 
     return run
 

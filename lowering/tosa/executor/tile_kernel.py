@@ -10,7 +10,7 @@ from typing import Any
 
 import numba
 import numpy as np
-from llvmlite import ir
+from llvmlite import ir  # type: ignore[import-untyped]
 from numba.core import cgutils
 from numba.extending import intrinsic
 
@@ -143,15 +143,6 @@ def _finishing(is_int48: bool) -> Any:
     return finish_tile
 
 
-@intrinsic  # type: ignore[untyped-decorator]
-def _copy(_: Any, target: Any, source: Any, size: Any) -> Any:
-    def generate(context: Any, b: Any, signature: Any, arguments: Any) -> None:
-        target, source = (b.inttoptr(x, _I8.as_pointer()) for x in arguments[:2])
-        cgutils.raw_memcpy(b, target, source, arguments[2], 1)
-
-    return numba.void(*[numba.int64] * 3), generate
-
-
 _sum_pairs, _sum_lanes = _summing(is_depthwise=False), _summing(is_depthwise=True)
 _finish_int32, _finish_int48 = _finishing(is_int48=False), _finishing(is_int48=True)
 
@@ -173,7 +164,7 @@ def convolve(
 ) -> int:
     """A step reads x at a position's start plus a tap: a pair, or LANES channels if depthwise.
 
-    `weights` is [block of channels, step, lane, pair], and x has LANES elements to spare.
+    `weights` is [block of channels, step, lane, pair]. x and `out` have LANES elements to spare.
     Gives nonzero if a result is undefined.
     """
     sample_size, channels, is_depthwise, is_int48, width, zero_point, low, high = settings
@@ -182,10 +173,9 @@ def convolve(
     run = _STEPS_IN_INT32 if is_int48 else steps
     places = np.zeros(_GROUP, np.int64)
     sums, wide = np.zeros(_ROWS * LANES, np.int32), np.zeros(_ROWS * LANES, np.int64)
-    spare = np.zeros(_ROWS * LANES, np.int64)
     x_at, taps_at, weights_at = np.int64(x.ctypes.data), taps.ctypes.data, weights.ctypes.data
     sums_at, wide_at = np.int64(sums.ctypes.data), np.int64(wide.ctypes.data)
-    spare_at, out_at = np.int64(spare.ctypes.data), np.int64(out.ctypes.data)
+    out_at = np.int64(out.ctypes.data)
     faults = sample_start = position = 0
     for first in range(0, positions, _GROUP):
         count = min(_GROUP, positions - first)
@@ -194,8 +184,8 @@ def convolve(
             position += 1
             if position == len(starts):
                 sample_start, position = sample_start + sample_size, 0
-        for block in range(blocks):
-            lanes = min(LANES, channels - block * LANES)
+        # A last block's idle lanes spill over the next position, which is written after it.
+        for block in range(blocks - 1, -1, -1):
             terms_at = np.int64(terms.ctypes.data) + block * 5 * 8 * LANES
             for row in range(0, count, _ROWS):
                 starts_at = np.int64(places.ctypes.data) + 8 * row
@@ -212,16 +202,10 @@ def convolve(
                             wide[i] = sums[i] + (wide[i] if step else 0)
                 rows = min(_ROWS, count - row)
                 target = out_at + ((first + row) * channels + block * LANES) * width
-                # A block with lanes to spare would write over the next position's channels.
-                to, pitch = (target, channels) if lanes == LANES else (spare_at, LANES)
-                rest = (terms_at, to, pitch * width, rows, width, zero_point, low, high)
+                rest = (terms_at, target, channels * width, rows, width, zero_point, low, high)
                 if is_int48:
                     faults |= _finish_int48((wide_at,) + rest)  # noqa: RUF005
                 else:
                     faults |= _finish_int32((sums_at,) + rest)  # noqa: RUF005
-                if lanes < LANES:
-                    for i in range(rows):
-                        source = spare_at + i * LANES * width
-                        _copy(target + i * channels * width, source, lanes * width)
     # Numba frees an array after its last use by name, and the loop used only their addresses.
-    return faults + 0 * (places[0] + sums[0] + wide[0] + spare[0])  # type: ignore[no-any-return]
+    return faults + 0 * (places[0] + sums[0] + wide[0])  # type: ignore[no-any-return]
