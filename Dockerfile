@@ -13,7 +13,9 @@ FROM ${BASE}
 RUN useradd --uid 10001 --no-create-home --home-dir /data tosaq \
     && install -d -o tosaq -g tosaq /data
 COPY --from=build /opt/tosaq /opt/tosaq
+# The root may be read-only. Vela works in /tmp, and Numba keeps its compiled code there.
 ENV PATH=/opt/tosaq/bin:/usr/local/bin:/usr/bin:/bin \
+    NUMBA_CACHE_DIR=/tmp/numba \
     TOSAQ_HOST=0.0.0.0 \
     TOSAQ_DATA_DIR=/data
 USER 10001

@@ -1,15 +1,27 @@
-"""Vela's estimate of what a model costs on an Ethos-U."""
+"""Compiles a model for an Ethos-U with Vela, and says what it costs there."""
 
-import csv
-import importlib.util
+import json
+import os
 import subprocess
 import sys
 import tempfile
+from collections.abc import Mapping
+from dataclasses import dataclass
+from importlib import util
 from pathlib import Path
-from typing import TypedDict
+from typing import Any, TypedDict
 
 from ir.errors import TosaqError
-from lowering.targets import Target
+from lowering.firmware.arena import npu_memory
+from lowering.firmware.model_file import constant_bytes, read_model
+from lowering.targets import Target, vela_process
+from lowering.targets.vela_layers import TABLES, CpuLayer, LayerCost, trace_layers
+from lowering.targets.vela_ports import with_interface
+from lowering.targets.vela_settings import Configuration, VelaSettings, configure
+
+__all__ = ["Compiled", "VelaSettings", "compile_model", "configure", "estimate", "with_interface"]
+
+_DEFAULTS = VelaSettings()
 
 
 class Estimate(TypedDict):
@@ -19,39 +31,103 @@ class Estimate(TypedDict):
     flash_kib: float
 
 
+@dataclass(frozen=True)
+class Compiled:
+    """A .tflite for TFLite Micro, with Vela's estimates for one inference."""
+
+    model: bytes
+    accelerator: str
+    system_config: str
+    memory_mode: str
+    clock_hz: float
+    cycles: int  # the NPU's alone: Vela has no estimate for what it leaves to the CPU
+    sram_kib: float  # the arena if that lies in SRAM, or else the cache in front of it
+    flash_kib: float  # the weights and the command stream
+    weights_kib: float  # the NPU's part of that, without the command stream
+    arena_kib: float  # the activations, in SRAM or in DRAM
+    layers: list[LayerCost]
+    cpu_layers: list[CpuLayer]
+
+    def figures(self) -> dict[str, Any]:
+        """All but the model, for the report."""
+        return {name: value for name, value in vars(self).items() if name != "model"}
+
+
+def compile_model(
+    model: bytes,
+    target: Target,
+    settings: VelaSettings = _DEFAULTS,
+    layer_names: Mapping[str, str] | None = None,
+) -> Compiled:
+    """Takes a TOSA file of ours, which knows its layers, or a .tflite.
+
+    There a layer is named as its result is, unless `layer_names` has another name for that tensor.
+    """
+    configuration = configure(target, settings)
+    assert target.accelerator is not None
+    content, figures, log = _run(model, target.accelerator, configuration)
+    compiled, weights = read_model(content), figures["constant_bytes"]
+    sram = figures["peak_bytes"].get("sram", 0)
+    layers, cpu_layers = trace_layers(model, figures["tables"], log, layer_names or {})
+    return Compiled(
+        model=content,
+        accelerator=target.accelerator,
+        system_config=configuration.system_config,
+        memory_mode=configuration.memory_mode,
+        clock_hz=configuration.clock_hz,
+        cycles=figures["cycles"],
+        sram_kib=(sram - weights if configuration.has_weights_in_sram else sram) / 1024,
+        flash_kib=max(constant_bytes(compiled), weights) / 1024,
+        weights_kib=weights / 1024,
+        arena_kib=npu_memory(compiled).activations / 1024,
+        layers=layers,
+        cpu_layers=cpu_layers,
+    )
+
+
 def estimate(flatbuffer: bytes, target: Target) -> Estimate | None:
-    """For one inference of a TOSA or TFLite file. None without an NPU or without Vela."""
-    if target.accelerator is None or importlib.util.find_spec("ethosu") is None:
+    """The main figures at Vela's defaults. None without an NPU or without Vela."""
+    if target.accelerator is None or util.find_spec("ethosu") is None:
         return None
-    accelerator = target.accelerator
-    with tempfile.TemporaryDirectory() as folder:
-        model = Path(folder, "model.tosa" if flatbuffer[4:8] == b"TOSA" else "model.tflite")
-        model.write_bytes(flatbuffer)
-        # In a process of its own, since Vela aborts on some graphs.
-        command = [sys.executable, "-m", "ethosu.vela", model.name, "--output-dir", "."]
+    found = compile_model(flatbuffer, target)
+    return Estimate(
+        accelerator=found.accelerator,
+        cycles=found.cycles,
+        sram_kib=found.sram_kib,
+        flash_kib=found.flash_kib,
+    )
+
+
+def _run(model: bytes, accelerator: str, configuration: Configuration) -> tuple[bytes, Any, str]:
+    """Gives the compiled model, the compiler's figures and what it printed."""
+    request = {
+        "parent": os.getpid(),
+        "path": [str(Path(folder).absolute()) for folder in sys.path],
+        "family": configuration.family,
+        "system": configuration.system,
+        "options": configuration.options,
+        "tables": TABLES,
+    }
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        (folder / "model").write_bytes(model)
+        (folder / "request.json").write_text(json.dumps(request))
         done = subprocess.run(
-            [*command, "--accelerator-config", accelerator],
+            [sys.executable, "-P", "-S", vela_process.__file__],
             cwd=folder,
+            stdin=subprocess.DEVNULL,
             capture_output=True,
-            text=True,
+            encoding="utf-8",
             errors="replace",
         )
-        summaries = list(Path(folder).glob("*summary*.csv"))
-        if done.returncode or not summaries:
+        if done.returncode:
             raise TosaqError(
                 "unsupported_on_target",
                 f"Vela cannot compile the model for {accelerator}: {_complaint(done)}. "
                 "Choose another target, or cut the graph with the option 'outputs'.",
             )
-        (row,) = csv.DictReader(summaries[0].read_text().splitlines())
-    # Weights lie in flash or in DRAM, by the accelerator's default memory system.
-    stores = ("dram", "on_chip_flash", "off_chip_flash")
-    return Estimate(
-        accelerator=accelerator,
-        cycles=round(float(row["cycles_total"])),
-        sram_kib=float(row["sram_memory_used"]),
-        flash_kib=sum(float(row[f"{store}_memory_used"]) for store in stores),
-    )
+        figures = json.loads((folder / "figures.json").read_bytes())
+        return (folder / "compiled").read_bytes(), figures, done.stdout + "\n"
 
 
 def _complaint(done: subprocess.CompletedProcess[str]) -> str:
