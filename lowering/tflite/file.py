@@ -1,0 +1,96 @@
+"""Numbers the converted tensors and operators, and writes them as a .tflite."""
+
+import hashlib
+from collections import Counter
+
+import numpy as np
+from ai_edge_litert import schema_py_generated as schema
+
+from ir.graph import Graph
+from ir.tflite_writer import ModelWriter, pack
+from lowering.tflite.builder import Operator, Subgraph, Tensor
+from lowering.tflite.convert import convert_graph
+from lowering.tflite.versions import version_of
+
+SIGNATURE = "serving_default"
+
+
+def write_tflite(graph: Graph, for_npu: bool = False) -> bytes:
+    """A file that is integer throughout, for a quantized graph, which stays as it is.
+
+    Where there is a choice, it has operators that TFLite Micro runs; `for_npu`, those that Vela
+    puts on an Ethos-U. Raises TosaqError with every layer that cannot be written.
+    """
+    main = convert_graph(graph, for_npu)
+    writer = _FileWriter([*main.inputs, *main.outputs])
+    writer.subgraph(main, "main")
+    model = writer.file.model
+    inputs, outputs = (
+        [schema.TensorMapT(name, index) for name, index in zip(names, indices, strict=True)]
+        for names, indices in (
+            (graph.input_names, model.subgraphs[0].inputs),
+            (graph.output_names, model.subgraphs[0].outputs),
+        )
+    )
+    model.signatureDefs = [schema.SignatureDefT(inputs, outputs, SIGNATURE)]
+    model.description = "tosaq"
+    return pack(model)
+
+
+def _needed(subgraph: Subgraph) -> list[Operator]:
+    wanted, kept = set(subgraph.outputs), []
+    for operator in reversed(subgraph.operators):
+        if not wanted.isdisjoint(operator.outputs):
+            kept.append(operator)
+            wanted.update(operator.inputs)
+    return kept[::-1]
+
+
+class _FileWriter:
+    """Stores equal constants once, and gives no two tensors one name, unless both are ports."""
+
+    def __init__(self, ports: list[Tensor]) -> None:
+        self.file, self._ports = ModelWriter(), set(ports)
+        self._names = Counter(port.name for port in ports)
+        self._buffers: dict[bytes, int] = {}
+
+    def subgraph(self, source: Subgraph, name: str) -> int:
+        writer = self.file.subgraph(name)
+        places: dict[object, int] = {}
+
+        def place(x: Tensor) -> int:
+            buffer = self._buffer(x)
+            key = (buffer, x.type, x.axis) if buffer else x
+            if key not in places:
+                name = x.name if x in self._ports else self._unique(x.name or "constant")
+                places[key] = writer.tensor(x.shape, x.dtype, name, x.type.quant, x.axis, buffer)
+            return places[key]
+
+        writer.graph.inputs = [*map(place, source.inputs)]
+        for operator in _needed(source):
+            options = operator.options
+            if operator.subgraphs:  # the options are then a class that takes their indices
+                layer = operator.outputs[0].name
+                options = options(*(self.subgraph(each, layer) for each in operator.subgraphs))
+            inputs, outputs = [*map(place, operator.inputs)], [*map(place, operator.outputs)]
+            builtin = getattr(schema.BuiltinOperator, operator.kind)
+            writer.operator(builtin, inputs, outputs, options, version_of(operator))
+        writer.graph.outputs = [*map(place, source.outputs)]
+        return writer.index
+
+    def _buffer(self, x: Tensor) -> int:
+        if x.data is None:
+            return 0
+        stored = np.ascontiguousarray(x.data)
+        digest = hashlib.sha256(stored.data).digest()
+        if digest not in self._buffers:
+            self._buffers[digest] = self.file.buffer(stored)
+        return self._buffers[digest]
+
+    def _unique(self, stem: str) -> str:
+        name = stem
+        while self._names[name]:
+            name = f"{stem}_{self._names[stem]}"
+            self._names[stem] += 1
+        self._names[name] = 1
+        return name
