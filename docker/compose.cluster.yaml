@@ -2,8 +2,7 @@
 #   TOSAQ_API_KEYS=... POSTGRES_PASSWORD=... S3_SECRET=... \
 #       docker compose -f docker/compose.cluster.yaml up
 x-tosaq: &tosaq
-  build: ..
-  image: tosaq
+  build: ..  # with no `image`, each service gets a tag of its own, and the builds do not collide
   init: true
   restart: unless-stopped
   stop_grace_period: 40s  # more than TOSAQ_DRAIN_SECONDS

@@ -2,10 +2,13 @@
 
 import json
 import logging
+import threading
+from collections import Counter
 from datetime import UTC, datetime
 from typing import Any
 
 _logger = logging.getLogger("tosaq")
+_REPEATS_A_MINUTE = 5
 
 
 class _JsonLines(logging.Formatter):
@@ -21,8 +24,31 @@ class _JsonLines(logging.Formatter):
         return json.dumps(entry, default=str)
 
 
+class _FewRepeats(logging.Filter):
+    """An outage, or a stranger who sends junk, must not fill the disk with one warning."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._lock, self._minute = threading.Lock(), 0
+        self._seen: Counter[tuple[str, object]] = Counter()
+
+    def filter(self, record: logging.LogRecord) -> bool:
+        if record.levelno < logging.WARNING:
+            return True
+        facts = getattr(record, "facts", {"logger": record.name})
+        kind = str(record.msg), facts.get("job_id")
+        with self._lock:
+            if self._minute != (minute := int(record.created // 60)):
+                self._minute, self._seen = minute, Counter()
+            self._seen[kind] += 1
+            if self._seen[kind] == _REPEATS_A_MINUTE:
+                record.facts = facts | {"repeats": "left out for the rest of this minute"}
+            return self._seen[kind] <= _REPEATS_A_MINUTE
+
+
 def start() -> None:
     handler = logging.StreamHandler()
+    handler.addFilter(_FewRepeats())
     handler.setFormatter(_JsonLines())
     logging.basicConfig(level=logging.WARNING, handlers=[handler], force=True)
     logging.captureWarnings(True)

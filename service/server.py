@@ -1,5 +1,6 @@
 """Runs the API, the workers or both, until SIGTERM or Ctrl-C."""
 
+import math
 import os
 import signal
 import socket
@@ -12,7 +13,7 @@ from ipaddress import ip_address
 import uvicorn
 from alembic.util import CommandError
 
-from service import logs
+from service import connections, isolation, logs
 from service.api.app import create_app
 from service.backend import OUTAGES, Backend
 from service.settings import Settings
@@ -35,6 +36,7 @@ def work(settings: Settings) -> None:
 
 def _run(settings: Settings, listener: socket.socket | None) -> None:
     logs.start()
+    isolation.hide_own_memory()
     draining = _stop_signal()
     try:
         backend = Backend(settings)
@@ -81,11 +83,10 @@ def _listen(settings: Settings) -> socket.socket:
                 f"tosaq: {settings.host} can be reached from other machines. Set TOSAQ_API_KEYS,"
                 " or TOSAQ_ALLOW_ANONYMOUS=true to let anyone there run and read jobs."
             )
-        listener = socket.create_server(address, family=family, backlog=1024)
+        listener = socket.create_server(address, family=family)
     except OSError as error:
         sys.exit(f"tosaq: cannot listen on {settings.host}:{settings.port}: {error.strerror}")
-    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # connections inherit it
-    return listener
+    return connections.Listener(listener, settings.idle_seconds)
 
 
 @contextmanager
@@ -98,7 +99,10 @@ def _api(backend: Backend, listener: socket.socket, draining: threading.Event) -
         access_log=False,
         lifespan="off",
         ws="none",
-        timeout_keep_alive=75,  # longer than clients and proxies keep theirs
+        loop="asyncio",
+        http=connections.bounded_protocol(),
+        backlog=connections.ACCEPTED_AT_ONCE,
+        timeout_keep_alive=math.ceil(backend.settings.idle_seconds),
         timeout_graceful_shutdown=_LAST_REQUEST_SECONDS,
     )
     server = uvicorn.Server(config)

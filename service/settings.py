@@ -77,6 +77,8 @@ class Settings(BaseSettings):
     """How long a finished job and its files are kept."""
     drain_seconds: float = Field(default=25, ge=0, le=86400)
     """How long running jobs may go on after SIGTERM, before they return to the queue."""
+    store_patience_seconds: float = Field(default=600, ge=0)
+    """How long a running job waits for a store that is out of reach."""
     takeover_seconds: float = Field(default=15, ge=2)
     """How long a worker may be silent before others take its jobs."""
 

@@ -8,13 +8,16 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from datetime import datetime, timedelta
 from pathlib import Path
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 from urllib.parse import unquote, urlsplit
 
 from obstore.exceptions import BaseError
 from obstore.store import LocalStore, S3Store
 
 from service.schemas import JOB_ID
+
+if TYPE_CHECKING:
+    from obstore import GetResult
 
 STORE_ERRORS = (OSError, BaseError)
 _CHUNK_BYTES = 1 << 20
@@ -33,7 +36,10 @@ class Store(Protocol):
     _objects: LocalStore | S3Store
 
     def move_in(self, files: dict[str, Path], durable: bool = True) -> None:
-        """Stores files by key, and may take them away. `durable` ones survive a power cut."""
+        """Stores files by key, and may take them away. `durable` ones survive a power cut.
+
+        After a failure, the same call goes on where it stopped. So does `local_path`.
+        """
 
     def local_path(self, key: str, folder: Path) -> Path:
         """The file, for reading. It is fetched into `folder` unless it is on this machine."""
@@ -41,10 +47,29 @@ class Store(Protocol):
     def copy(self, source: str, target: str) -> None:
         self._objects.copy(source, target)
 
-    def read(self, key: str) -> tuple[int, Iterator[memoryview]]:
-        """The size and the content, or FileNotFoundError."""
-        found = self._objects.get(key)
-        return found.meta["size"], map(memoryview, found.stream(_CHUNK_BYTES))
+    def read(self, key: str, start: int = 0) -> tuple[int, Iterator[memoryview]]:
+        """The whole size and the content from `start`, or FileNotFoundError."""
+        found = self._get(key, start)
+        return found.meta["size"], self._resuming(key, start, found)
+
+    def _get(self, key: str, start: int) -> "GetResult":
+        return self._objects.get(key, options={"range": {"offset": start}} if start else None)
+
+    def _resuming(self, key: str, start: int, found: "GetResult") -> Iterator[memoryview]:
+        """obstore resumes a cut download only within its `retry_timeout` of the first byte."""
+        size, position = found.meta["size"], start
+        while True:
+            try:
+                for chunk in map(memoryview, found.stream(_CHUNK_BYTES)):
+                    position += len(chunk)
+                    yield chunk
+                return
+            except STORE_ERRORS:
+                if position == size:
+                    return
+                if position == start:
+                    raise
+            start, found = position, self._get(key, position)
 
     def remove(self, job_id: str) -> None:
         for batch in self._objects.list(job_id):
@@ -71,8 +96,10 @@ class FolderStore(Store):
 
     def move_in(self, files: dict[str, Path], durable: bool = True) -> None:
         for key, path in files.items():
-            (self._root / key).parent.mkdir(parents=True, exist_ok=True)
-            shutil.move(path, self._root / key)
+            target = self._root / key
+            target.parent.mkdir(parents=True, exist_ok=True)
+            if path.exists() or not target.exists():
+                shutil.move(path, target)
         if durable:
             self._sync(*files)
 
@@ -107,6 +134,7 @@ class BucketStore(Store):
                 "timeout": timedelta(hours=1),
                 "read_timeout": timedelta(minutes=1),
             },
+            # Brief, since a request waits for these. A job has its own, longer patience.
             retry_config={"max_retries": 5, "retry_timeout": timedelta(seconds=10)},
         )
 
@@ -116,8 +144,8 @@ class BucketStore(Store):
 
     def local_path(self, key: str, folder: Path) -> Path:
         path = folder / Path(key).name
-        with path.open("wb") as file:
-            file.writelines(self.read(key)[1])
+        with path.open("ab") as file:
+            file.writelines(self.read(key, file.tell())[1])
         return path
 
 

@@ -17,13 +17,13 @@ from service.schemas import Problem
 from tosaq import TosaqError
 from tosaq.options import InvalidOptions
 
-_MEDIA_TYPE = "application/problem+json"
+MEDIA_TYPE = "application/problem+json"
 RETRY_LATER = {"Retry-After": "5"}
 
 DOCUMENTED: dict[int | str, dict[str, Any]] = {
     statuses: {
         "description": description,
-        "content": {_MEDIA_TYPE: {"schema": Problem.model_json_schema()}},
+        "content": {MEDIA_TYPE: {"schema": Problem.model_json_schema()}},
     }
     for statuses, description in (("4XX", "Refused"), ("503", "Unavailable for now"))
 }
@@ -58,7 +58,7 @@ async def _answer(request: Request, error: Exception) -> Response:
             refusal.problem.code, **request.path_params, cause=str(error.__cause__ or error)
         )
     return Response(
-        refusal.problem.model_dump_json(), refusal.problem.status, refusal.headers, _MEDIA_TYPE
+        refusal.problem.model_dump_json(), refusal.problem.status, refusal.headers, MEDIA_TYPE
     )
 
 

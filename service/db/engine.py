@@ -15,11 +15,17 @@ DATABASE_ERRORS = (
     sa.exc.InternalError,
     sa.exc.TimeoutError,
 )
+_OLDEST_SQLITE = (3, 35)  # the first with RETURNING
 _MIGRATION_LOCK = int.from_bytes(b"tosaq")
 
 
 def open_database(url: str) -> sa.Engine:
     if url.startswith("sqlite"):
+        if sqlite3.sqlite_version_info < _OLDEST_SQLITE:
+            raise OSError(
+                f"this Python has SQLite {sqlite3.sqlite_version}, and tosaq needs"
+                f" {'.'.join(map(str, _OLDEST_SQLITE))} or later. Upgrade it, or use PostgreSQL."
+            )
         engine = sa.create_engine(
             url,
             pool_size=20,

@@ -11,7 +11,8 @@ from service.db.jobs import Row
 from service.schemas import Failure
 from service.store import upload_key
 from service.worker import child
-from service.worker.recorder import Recorder, patiently
+from service.worker.patience import StorePatience, patiently
+from service.worker.recorder import Recorder
 from service.worker.supervision import Supervisor, last_output, worker_fault
 
 
@@ -29,7 +30,8 @@ class Attempt:
             with self._backend.scratch.folder() as folder:
                 failure = self._run_in(Path(folder))
         except Exception as error:
-            failure = worker_fault(error, self._job.id)
+            # A job that was waiting for the store when we had to stop is not to blame.
+            failure = None if self._must_stop.is_set() else worker_fault(error, self._job.id)
 
         if failure:
             patiently(jobs.finish, self._job, failure)
@@ -41,7 +43,11 @@ class Attempt:
 
     def _run_in(self, folder: Path) -> Failure | None:
         job, store, settings = self._job, self._backend.store, self._backend.settings
-        uploads = {part: store.local_path(upload_key(job.id, part), folder) for part in job.uploads}
+        patience = StorePatience(settings.store_patience_seconds, self._is_unwanted)
+        uploads = {
+            part: patience(store.local_path, upload_key(job.id, part), folder)
+            for part in job.uploads
+        }
         limits = settings.limits(job.runs_tensorflow)
         task = child.Quantize(
             folder, uploads, job.options, limits, settings.cores, self._running_jobs
@@ -53,7 +59,7 @@ class Attempt:
         supervisor = Supervisor(
             settings.max_job_seconds, too_slow, settings.max_job_memory_bytes, self._is_unwanted
         )
-        recorder = Recorder(self._backend, job, folder)
+        recorder = Recorder(self._backend, job, folder, patience)
         failure = supervisor.run(task, recorder.follow)
 
         crashed = not (recorder.ended or failure or self._is_unwanted())

@@ -19,6 +19,7 @@ from pathlib import Path
 from typing import Any
 
 import tosaq
+from service.isolation import forbid_sockets
 from tosaq.events import Event
 from tosaq.options import parse_options
 
@@ -92,9 +93,15 @@ def receive(process: Connection) -> tuple[str, Any] | None:
     return name, data
 
 
+def try_isolation() -> None:
+    """The exit code tells whether this system lets a job give up the network."""
+    sys.exit(not forbid_sockets())
+
+
 def _settle_in(folder: Path) -> None:
     signal.pthread_sigmask(signal.SIG_BLOCK, DRAIN_SIGNALS)
     _die_with_parent()
+    forbid_sockets()
     tempfile.tempdir = str(folder)
     with (folder / OUTPUT_FILE).open("wb") as output:  # native libraries print what they like
         os.dup2(output.fileno(), 1)

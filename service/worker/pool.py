@@ -2,20 +2,19 @@
 
 import os
 import signal
-import sys
 import threading
 from contextlib import suppress
 from ctypes import c_int
-from multiprocessing import forkserver, resource_tracker
+from multiprocessing import forkserver, resource_tracker, util
 
 from dbos import DBOS, DBOSPortableJSONSerializer, error
 
-from service import logs
+from service import isolation, logs
 from service.backend import OUTAGES, Backend
 from service.db.jobs import APPLICATION, QUEUE, QUEUE_VERSION, WORKFLOW
 from service.worker.attempt import Attempt
-from service.worker.child import DRAIN_SIGNALS
-from service.worker.recorder import patiently
+from service.worker.child import DRAIN_SIGNALS, try_isolation
+from service.worker.patience import patiently
 from service.worker.supervision import FORKSERVER
 from service.worker.upkeep import Upkeep
 
@@ -106,13 +105,26 @@ class Pool:
 
 def _start_forkserver() -> None:
     """Returns when its imports are done."""
-    # Left alone, it would look for our packages in the current folder first.
-    os.environ.update(PYTHONSAFEPATH="1", PYTHONPATH=os.pathsep.join(sys.path))
+    _spawn_without_secrets()
     FORKSERVER.set_forkserver_preload(PRELOADED)
     resource_tracker.ensure_running()  # first, as it resets the signal mask
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, DRAIN_SIGNALS)
     forkserver.ensure_running()  # inherits the mask, and ends when we do
     signal.pthread_sigmask(signal.SIG_SETMASK, mask)
-    first = FORKSERVER.Process()
+    first = FORKSERVER.Process(target=try_isolation)
     first.start()
     first.join()
+    if first.exitcode:
+        logs.warning("jobs keep the network, as this system allows no seccomp filter")
+
+
+def _spawn_without_secrets() -> None:
+    """multiprocessing has no way to give its fork server an environment, so `env -i` does.
+
+    Clearing os.environ in a job would be too late: /proc/self/environ and the memory keep it.
+    """
+    spawn = util.spawnv_passfds
+    command = ["/usr/bin/env", "-i", *map("=".join, isolation.job_environment().items())]
+    util.spawnv_passfds = lambda path, args, passfds: spawn(  # type: ignore[assignment]
+        os.fsencode(command[0]), [*command, *args], passfds
+    )

@@ -1,38 +1,25 @@
 """Stores what a job's process tells of, in batches, while the job goes on."""
 
 import time
-from collections.abc import Callable
+from functools import partial
 from multiprocessing.connection import Connection
 from pathlib import Path
-from typing import Any, ParamSpec, TypeVar
+from typing import Any
 
-from service import logs
 from service.backend import Backend
-from service.db.engine import DATABASE_ERRORS
 from service.db.jobs import Row
 from service.schemas import Failure, Verdict
 from service.store import output_key
 from service.worker.child import receive
-
-P = ParamSpec("P")
-T = TypeVar("T")
+from service.worker.patience import StorePatience, patiently
 
 BATCH_SECONDS = 0.1
 EVENT_DIFF_BYTES = 256 << 10
 
 
-def patiently(call: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
-    """Waits out a database outage."""
-    while True:
-        try:
-            return call(*args, **kwargs)
-        except DATABASE_ERRORS as error:
-            logs.warning("waiting for the database", cause=str(error.__cause__ or error))
-            time.sleep(1)
-
-
 class Recorder:
-    def __init__(self, backend: Backend, job: Row, folder: Path) -> None:
+    def __init__(self, backend: Backend, job: Row, folder: Path, patience: StorePatience) -> None:
+        self._move_in = partial(patience, backend.store.move_in)
         self._backend, self._job, self._folder = backend, job, folder
         self._news: list[tuple[str, dict[str, Any]]] = []
         self._values: dict[str, Any] = {"artifacts": []}
@@ -79,7 +66,7 @@ class Recorder:
             if last_name == name and last["stage"] == data["stage"]:
                 self._news.pop()
         elif name == "artifact":
-            self._backend.store.move_in(self._files([data["name"]]))
+            self._move_in(self._files([data["name"]]))
             data["url"] = f"/jobs/{self._job.id}/artifacts/{data['name']}"
             self._values["artifacts"].append(data)
         self._news.append((name, data))
@@ -87,7 +74,7 @@ class Recorder:
     def _store_pass_files(self) -> None:
         indices = [data["index"] for name, data in self._news if name == "pass"]
         names = [f"{index}.{kind}" for index in indices for kind in ("diff", "ir")]
-        self._backend.store.move_in(self._files(names), durable=False)
+        self._move_in(self._files(names), durable=False)
 
     def _files(self, names: list[str]) -> dict[str, Path]:
         return {output_key(self._job.id, self._job.attempt, n): self._folder / n for n in names}

@@ -68,6 +68,8 @@ def worker_fault(error: Exception, job_id: str) -> Failure:
         return Failure(code="internal", detail=f"A fault of tosaq's worker: {error!r:.500}")
     logs.warning("storage failed", job_id=job_id, cause=str(error))
     detail = "The job's files could not be read or written. Run it again later."
+    if isinstance(error, FileNotFoundError):
+        detail = "A file of the job is no longer in the store. Send the files again."
     return Failure(code="storage_failed", detail=detail)
 
 

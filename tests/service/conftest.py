@@ -1,13 +1,14 @@
 import pytest
 
-from tests.service.harness import STEERED, model_digests, serving
+from tests.service.harness import SECRETS, STEERED, model_digests, serving
 from tests.service.tiny import MODEL, SAMPLES
 
 
 @pytest.fixture(scope="session")
 def steered(tmp_path_factory):
     """One service for all tests that leave it as they found it."""
-    with serving(tmp_path_factory.mktemp("steered"), STEERED, workers=2, cores=4) as service:
+    settings = {"workers": 2, "cores": 4, "environment": SECRETS}
+    with serving(tmp_path_factory.mktemp("steered"), STEERED, **settings) as service:
         yield service
 
 

@@ -28,6 +28,7 @@ service.worker.pool.PRELOADED[0] = "tests.service.steered"
 sys.exit(service.cli.main())
 """
 STEERED = [sys.executable, "-c", _STEERED_MAIN]
+SECRETS = dict.fromkeys(("PGPASSWORD", "AWS_SECRET_ACCESS_KEY", "OPERATORS_OWN"), "made-up-secret")
 
 
 def until(find, seconds=60):

@@ -6,6 +6,8 @@ pass the job writes its process id to `started` in there, and waits for an order
 
 import json
 import os
+import subprocess
+import sys
 import time
 from importlib import import_module
 from pathlib import Path
@@ -30,6 +32,9 @@ def _obey(gate, on_event, threads):
         case "hoard":
             hoard = b"x" * (400 << 20)
             time.sleep(len(hoard))
+        case {"python": code}:
+            ran = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+            (gate / "printed").write_text(ran.stdout + ran.stderr)
         case "refuse":
             raise tosaq.TosaqError("refused", "As ordered.", {"outputs": ["y"]})
         case [str(name), data]:

@@ -87,6 +87,7 @@ def cluster(tmp_path_factory):
         "database_url": database.url.copy_with(path=f"/{name}"),
         "store_url": f"s3://{name}/jobs",
         "takeover_seconds": TAKEOVER_SECONDS,
+        "store_patience_seconds": 6,
         "environment": {
             "AWS_ENDPOINT_URL": str(store.url),
             "AWS_ACCESS_KEY_ID": "dummy",
@@ -179,7 +180,18 @@ def test_a_database_outage_loses_nothing_and_reruns_nothing(cluster, undisturbed
     assert (len(during.starts()), len(after.starts())) == (1, 1)
 
 
-def test_a_store_outage_gives_a_503_or_a_clear_failure(cluster, undisturbed, tmp_path):
+def test_a_passing_store_outage_fails_no_job(cluster, undisturbed, tmp_path):
+    api = cluster.apis[0]
+    held = HeldJob(api, tmp_path)
+    worker = worker_of(cluster, held.process())
+    with cluster.store.pulled():
+        held.order()
+        worker.await_record("waiting for the store")
+    job = api.wait(held.id)
+    assert (job["attempt"], model_digests(job)) == (1, undisturbed)
+
+
+def test_a_lasting_store_outage_gives_a_503_or_a_clear_failure(cluster, undisturbed, tmp_path):
     api = cluster.apis[0]
     held = HeldJob(api, tmp_path)
     held.process()

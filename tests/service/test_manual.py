@@ -6,6 +6,7 @@ import shutil
 import subprocess
 
 import pytest
+import yaml
 
 from service.settings import Settings
 from tests.service.harness import ROOT
@@ -35,3 +36,10 @@ def test_the_routes_are_the_ones_listed(steered):
 def test_the_settings_are_the_ones_listed():
     listed = set(re.findall(r"TOSAQ_([A-Z_]+)", DEPLOYMENT))
     assert listed == {name.upper() for name in Settings.model_fields}
+
+
+@pytest.mark.parametrize("path", sorted(ROOT.glob("docker/compose*.yaml")), ids=lambda p: p.name)
+def test_no_two_services_build_one_tag(path):
+    services = yaml.safe_load(path.read_text())["services"]
+    tags = [each.get("image", name) for name, each in services.items() if "build" in each]
+    assert len(set(tags)) == len(tags) > 0

@@ -2,14 +2,12 @@ import hashlib
 import json
 import uuid
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import numpy as np
-import psutil
 import pytest
 
 import tosaq
-from tests.service.harness import HeldJob, is_gone, model_digests, refusal, until
+from tests.service.harness import HeldJob, is_gone, model_digests, refusal, serving, until
 from tests.service.tiny import MODEL, ROWS, SAMPLES, WEIGHTS, dense_model, npy
 
 HOSTILE = '<script>"\\\r\nevent: status\ndata: {}\n\n\u2028\x00é'
@@ -211,12 +209,13 @@ def test_cancel_leaves_a_finished_job_alone(steered, done):
     assert steered.http.post(f"/jobs/{done['id']}/cancel").json() == done
 
 
-def test_the_catalog_is_served_without_tensorflow(steered):
-    assert "import" in [entry["name"] for entry in steered.http.get("/passes").json()["passes"]]
-    assert "CONV_2D" in steered.http.get("/ops").json()["tflite"]
-    assert "scheme" in steered.http.get("/options").json()["properties"]
-    libraries = [Path(found.path) for found in psutil.Process(steered.process.pid).memory_maps()]
-    assert not [path for path in libraries if "tensorflow" in path.parts]
+def test_the_catalog_is_served_without_tensorflow(tmp_path):
+    with serving(tmp_path, environment={"PYTHONPROFILEIMPORTTIME": "1"}, workers=0) as api:
+        assert "import" in [entry["name"] for entry in api.http.get("/passes").json()["passes"]]
+        assert "CONV_2D" in api.http.get("/ops").json()["tflite"]
+        assert "scheme" in api.http.get("/options").json()["properties"]
+        imported = {line.rpartition("|")[2].strip() for line in api.output().splitlines()}
+        assert "fastapi" in imported and "tensorflow" not in imported
 
 
 def test_metrics_count_outcomes_and_stages_and_never_fall(steered, tmp_path):

@@ -76,3 +76,9 @@ def test_a_later_releases_database_is_refused(tmp_path):
     with Process("worker", tmp_path) as refused:
         assert refused.process.wait(60) == 1
         assert "Upgrade tosaq" in refused.output()
+
+
+def test_an_sqlite_that_is_too_old_is_named(tmp_path, monkeypatch):
+    monkeypatch.setattr(sqlite3, "sqlite_version_info", (3, 34, 1))
+    with pytest.raises(OSError, match=r"needs 3\.35 or later"):
+        open_database(f"sqlite:///{tmp_path}/new.sqlite")

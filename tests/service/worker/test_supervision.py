@@ -6,8 +6,17 @@ import time
 
 import numpy as np
 
-from tests.service.harness import STEERED, HeldJob, is_gone, model_digests, refusal, serving, until
-from tests.service.tiny import MODEL, SAMPLES, dense_model, npy
+from tests.service.harness import (
+    SECRETS,
+    STEERED,
+    HeldJob,
+    is_gone,
+    model_digests,
+    refusal,
+    serving,
+    until,
+)
+from tests.service.tiny import dense_model, npy
 
 
 def test_a_killed_child_is_replaced_and_gives_the_same_bytes(steered, undisturbed, tmp_path):
@@ -47,9 +56,11 @@ def test_the_forkservers_death_harms_no_job(steered, undisturbed, tmp_path):
     forkserver = held.process().parent()
     forkserver.kill()
     until(lambda: is_gone(forkserver))
-    later = steered.submit(MODEL, SAMPLES)
+    later = HeldJob(steered, tmp_path)
+    assert not SECRETS.keys() & later.process().environ().keys()
     held.order()
-    for job in map(steered.wait, (held.id, later)):
+    later.order()
+    for job in map(steered.wait, (held.id, later.id)):
         assert (job["attempt"], model_digests(job)) == (1, undisturbed)
 
 
