@@ -15,7 +15,8 @@ import httpx
 
 from service.cli.progress import JobDisplay
 from tosaq import Options, TosaqError
-from tosaq.uploads.archives import files_under
+from tosaq.uploads.archives import walk
+from tosaq.uploads.columns import some_of
 
 _PATIENCE_SECONDS = 120  # without a connection, before a job that is under way is left to itself
 _TIMEOUT = httpx.Timeout(300, connect=10)
@@ -32,7 +33,7 @@ def run_remotely(
     try:
         with httpx.Client(base_url=url, headers=headers, timeout=_TIMEOUT) as http:
             display.stage("uploading")
-            job_id = _submit(http, uploads, options)
+            job_id = _submit(http, uploads, options, display)
             job = _follow(http, f"/jobs/{job_id}", display)
             if job["status"] != "succeeded":
                 error = job["error"] or {"code": "canceled", "detail": "The job was canceled."}
@@ -44,10 +45,12 @@ def run_remotely(
         raise TosaqError("server_unreachable", detail) from None
 
 
-def _submit(http: httpx.Client, uploads: dict[str, Path], options: Options) -> str:
+def _submit(
+    http: httpx.Client, uploads: dict[str, Path], options: Options, display: JobDisplay
+) -> str:
     with ExitStack() as stack:
         files = {
-            part: (path.resolve().name, stack.enter_context(_content_of(path)))
+            part: (path.resolve().name, stack.enter_context(_content_of(path, display)))
             for part, path in uploads.items()
         }
         fields = {"options": options.model_dump_json(exclude_unset=True)}
@@ -55,12 +58,16 @@ def _submit(http: httpx.Client, uploads: dict[str, Path], options: Options) -> s
     return str(answer.json()["id"])
 
 
-def _content_of(path: Path) -> IO[bytes]:
+def _content_of(path: Path, display: JobDisplay) -> IO[bytes]:
     if not path.is_dir():
         return path.open("rb")
+    files, passed_over = walk(path)
+    if passed_over:
+        names = some_of([str(each) for each in passed_over])
+        display.note(f"Left out, as they lead to no new file: {names}.")
     packed = tempfile.TemporaryFile()  # noqa: SIM115
     with tarfile.open(fileobj=packed, mode="w", dereference=True) as archive:
-        for file in files_under(path):
+        for file in files:
             archive.add(file, file.relative_to(path))
     packed.seek(0)
     return packed

@@ -1,6 +1,8 @@
 """Unpacks zip and tar files within the limits, and never outside the folder that it is given."""
 
+import bz2
 import errno
+import gzip
 import io
 import lzma
 import os
@@ -10,8 +12,8 @@ import tarfile
 import tempfile
 import zipfile
 import zlib
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any
 
@@ -21,7 +23,20 @@ from ir.limits import Limits
 GIT_LFS = b"version https://git-lfs"
 _CHUNK = 1 << 20
 _INDEX_BYTES_PER_ENTRY = 256
-_COMPRESSED_TAR = (b"\x1f\x8b", b"BZh", b"\xfd7zXZ")
+_DECOMPRESSORS: dict[bytes, Callable[[Path], Any]] = {
+    b"\x1f\x8b": gzip.open,
+    b"BZh": bz2.open,
+    b"\xfd7zXZ": lzma.open,
+}
+_FOREIGN_PACKINGS = {
+    b"\x28\xb5\x2f\xfd": "Zstandard (.zst)",
+    b"\x50\x2a\x4d\x18": "Zstandard (.zst)",  # as pzstd begins a file
+    b"\x04\x22\x4d\x18": "LZ4",
+    b"7z\xbc\xaf": "7-Zip",
+    b"Rar!": "RAR",
+}
+_ZIP_METHODS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED, zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA)
+_FOREIGN_ZIP_METHODS = {9: "Deflate64, as Windows packs large files", 93: "Zstandard", 98: "PPMd"}
 _DAMAGE = (
     zipfile.BadZipFile,
     tarfile.TarError,
@@ -30,7 +45,7 @@ _DAMAGE = (
     EOFError,
     OSError,
     OverflowError,
-    RuntimeError,  # an encrypted member, or an unknown compression
+    RuntimeError,  # a feature that zipfile lacks
     ValueError,
 )
 _HOST_FAULTS = (errno.ENOSPC, errno.EDQUOT, errno.EIO, errno.EROFS, errno.EMFILE, errno.ENOMEM)
@@ -46,7 +61,8 @@ def is_zip(head: bytes) -> bool:
 
 
 def is_archive(head: bytes) -> bool:
-    return is_zip(head) or head.startswith(_COMPRESSED_TAR) or head[257:262] == b"ustar"
+    packings = (*_DECOMPRESSORS, *_FOREIGN_PACKINGS)
+    return is_zip(head) or head.startswith(packings) or head[257:262] == b"ustar"
 
 
 def is_litter(name: str) -> bool:
@@ -54,12 +70,30 @@ def is_litter(name: str) -> bool:
     return name.startswith("._") or name in ("__MACOSX", ".DS_Store", ".git", ".ipynb_checkpoints")
 
 
-def files_under(folder: Path) -> list[Path]:
+def walk(folder: Path) -> tuple[list[Path], list[Path]]:
+    """The files, also behind links; and what was passed over, such as links that lead nowhere."""
     found: list[Path] = []
-    for parent, folders, names in os.walk(folder):
-        folders[:] = [name for name in folders if not is_litter(name)]
-        found += [Path(parent, name) for name in names if not is_litter(name)]
-    return sorted(path for path in found if path.is_file())
+    passed_over: list[Path] = []
+    trees = [folder.resolve()]
+
+    def leads_somewhere_new(link: Path) -> bool:
+        """Not so a link in a circle, or one like `latest`, whose files we get anyway."""
+        target = link.resolve()
+        if any(target.is_relative_to(tree) or tree.is_relative_to(target) for tree in trees):
+            return False
+        trees.append(target)
+        return True
+
+    def note_unreadable(error: OSError) -> None:
+        passed_over.append(Path(error.filename))
+
+    for parent, folders, names in os.walk(folder, onerror=note_unreadable, followlinks=True):
+        inner = [Path(parent, name) for name in sorted(folders) if not is_litter(name)]
+        folders[:] = [p.name for p in inner if not p.is_symlink() or leads_somewhere_new(p)]
+        passed_over += [path for path in inner if path.is_symlink() and path.name not in folders]
+        for path in (Path(parent, name) for name in names if not is_litter(name)):
+            (found if path.is_file() else passed_over).append(path)
+    return sorted(found), sorted(passed_over)
 
 
 def as_path(source: str | os.PathLike[str] | bytes, role: str, scratch: Path) -> Path:
@@ -88,7 +122,7 @@ def refusing_damage(role: str) -> Iterator[None]:
         raise TosaqError(
             f"invalid_{role}",
             f"The {role} archive is cut short, damaged, or not a plain zip or tar ({cause}). "
-            "Pack it again, without a password.",
+            "Pack it again.",
         ) from None
 
 
@@ -106,14 +140,33 @@ def open_zip(path: Path, role: str, limits: Limits) -> Iterator[zipfile.ZipFile]
     with refusing_damage(role), Bounded(io.FileIO(path)) as file, zipfile.ZipFile(file) as archive:
         members = archive.infolist()
         _check_limits(len(members), sum(member.file_size for member in members), role, limits)
+        for member in members:
+            if member.flag_bits & 1:
+                raise _unreadable_packing(role, "a password")
+            if (method := member.compress_type) not in _ZIP_METHODS:
+                name = _FOREIGN_ZIP_METHODS.get(method, f"zip's method {method}")
+                raise _unreadable_packing(role, name)
         yield archive
 
 
+def _unreadable_packing(role: str, packing: str) -> TosaqError:
+    return TosaqError(
+        f"invalid_{role}",
+        f"The {role} is packed with {packing}, which tosaq does not read. Unpack it, and send "
+        "the file itself or a tar.gz: tar -czf files.tar.gz FOLDER.",
+    )
+
+
 def unpack(path: Path, role: str, scratch: Path, limits: Limits) -> Path:
-    """A new folder in `scratch` with the archive's files."""
-    folder = Path(tempfile.mkdtemp(dir=scratch))
-    members = _zip_members if is_zip(head_of(path)) else _tar_members
+    """A new folder in `scratch` with the archive's files, or the one compressed file."""
+    folder, head = Path(tempfile.mkdtemp(dir=scratch)), head_of(path)
+    for magic, packing in _FOREIGN_PACKINGS.items():
+        if head.startswith(magic):
+            raise _unreadable_packing(role, packing)
+    members = _zip_members if is_zip(head) else _tar_members
     with refusing_damage(role):
+        if _decompress_lone_file(path, folder / role, role, limits):
+            return folder
         for name, content in members(path, role, limits):
             parts = [part for part in name.replace("\\", "/").split("/") if part.strip(".")]
             if not parts or any(map(is_litter, parts)):
@@ -134,6 +187,24 @@ def unpack(path: Path, role: str, scratch: Path, limits: Limits) -> Path:
             with target.open("wb") as file:
                 shutil.copyfileobj(content, file, _CHUNK)
     return folder
+
+
+def _decompress_lone_file(path: Path, target: Path, role: str, limits: Limits) -> bool:
+    """False for anything but a compressed file that is no tar, such as model.tflite.gz."""
+    head = head_of(path)
+    opener = next((each for magic, each in _DECOMPRESSORS.items() if head.startswith(magic)), None)
+    if opener is None:
+        return False
+    with opener(path) as content:
+        with suppress(tarfile.HeaderError):
+            tarfile.TarInfo.frombuf(content.read(tarfile.BLOCKSIZE), "utf-8", "replace")
+            return False
+        content.seek(0)
+        with target.open("wb") as file:
+            while chunk := content.read(_CHUNK):
+                _check_limits(1, file.tell() + len(chunk), role, limits)
+                file.write(chunk)
+    return True
 
 
 def _zip_members(path: Path, role: str, limits: Limits) -> Iterator[tuple[str, IO[bytes] | None]]:

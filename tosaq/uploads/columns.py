@@ -4,7 +4,7 @@ import math
 import shutil
 import struct
 import zipfile
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any
@@ -17,6 +17,7 @@ from ir.types import Array, Shape
 from tosaq.uploads.archives import is_litter, new_file
 
 Key = str | int  # an array's name or, where it has none, its position
+Note = tuple[str, str]  # a warning's code, and a sentence like that of BadSamples
 _CHUNK = 1 << 20
 
 
@@ -33,6 +34,7 @@ class Column:
     shape: Shape
     read: Callable[[int, int], Array]  # rows from start to stop
     batch: int = 1  # of an iterable's items: how many samples each could be a batch of
+    names: Sequence[str] = ()  # of the samples' files, where each has its own
 
     def chunks(self) -> Iterator[tuple[int, Array]]:
         """(index of the first row, flattened rows), in pieces that stay in the cache."""
@@ -40,6 +42,16 @@ class Column:
         step = max(1, _CHUNK // 4 // size)
         for start in range(0, count, step):
             yield start, self.read(start, min(start + step, count)).reshape(-1, size)
+
+    def only(self, rows: Sequence[int]) -> "Column":
+        """Of samples that each have a file."""
+        if len(rows) == self.shape[0]:
+            return self
+
+        def read(start: int, stop: int) -> Array:
+            return np.concatenate([self.read(row, row + 1) for row in rows[start:stop]])
+
+        return Column((len(rows), *self.shape[1:]), read, names=[self.names[row] for row in rows])
 
     def unbatched(self) -> "Column":
         def read(start: int, stop: int) -> Array:
@@ -194,6 +206,15 @@ class _Spool:
         if self.is_ragged:
             return on_disk(path, 0, (self.rows, *self.shape[1:]), self.dtype)
         return on_disk(path, 0, (self.count, *self.shape), self.dtype, self.rows // self.count)
+
+
+def squeezed(shape: Shape) -> list[int]:
+    return [size for size in shape if size != 1]
+
+
+def some_of(names: Sequence[str], most: int = 5) -> str:
+    more = f" and {len(names) - most} more" if len(names) > most else ""
+    return ", ".join(map(repr, names[:most])) + more
 
 
 def describe(key: Key) -> str:

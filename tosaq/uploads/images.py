@@ -1,37 +1,58 @@
 """Turns a folder of image files into samples, exactly as the option `preprocess` states."""
 
 import math
+import re
 import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import (
+    BmpImagePlugin,
+    Image,
+    ImageFile,
+    ImageOps,
+    JpegImagePlugin,
+    PngImagePlugin,
+    WebPImagePlugin,
+)
 
 from ir.limits import Limits
 from ir.types import Array, Shape
-from tosaq.uploads.archives import new_file
+from tosaq.uploads.archives import head_of, new_file
 from tosaq.uploads.columns import BadSamples, Column, TooLarge, on_disk
 from tosaq.uploads.preprocess import Preprocess
 
-_FORMATS = ("JPEG", "PNG", "BMP", "WEBP")
+# Image.open would call a large photograph an attack, by a limit that is global to the process.
+_READERS: dict[bytes, type[ImageFile.ImageFile]] = {
+    rb"\xff\xd8\xff": JpegImagePlugin.JpegImageFile,
+    rb"\x89PNG": PngImagePlugin.PngImageFile,
+    rb"BM.{12}.\0\0\0": BmpImagePlugin.BmpImageFile,
+    rb"RIFF....WEBP": WebPImagePlugin.WebPImageFile,
+}
 _SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".webp", ".heic", ".avif", ".tif", ".tiff")
 _DAMAGE = (OSError, SyntaxError, ValueError, TypeError, struct.error, Image.DecompressionBombError)
+_BYTES_A_PIXEL = 4  # as Pillow holds colour
+_LARGE_PIXELS = 90_000_000  # past this, one decoded copy takes more than a third of a gigabyte
+
+
+def is_image(file: Path) -> bool:
+    """Also if it only claims to be one, so that a damaged image is refused and not left out."""
+    return file.suffix.lower() in _SUFFIXES or reader_for(head_of(file)) is not None
+
+
+def reader_for(head: bytes) -> type[ImageFile.ImageFile] | None:
+    return next((kind for magic, kind in _READERS.items() if re.match(magic, head, re.S)), None)
 
 
 class Images:
-    """The images among `files`, in order, without files that neither are nor claim to be one."""
+    """The image files under `root` that have these `names`, in that order."""
 
-    def __init__(self, root: Path, files: list[Path], preprocess: Preprocess | None) -> None:
-        self.root = root
-        self.files = [file for file in files if self._is_image(file)]
-        if not self.files:
-            found = ", ".join(repr(file.name) for file in files[:5])
-            raise BadSamples(
-                f"holds no images{f', only files like {found}' if files else ''}. "
-                "Send a .npy or .npz file as it is, or a folder or archive of JPEG or PNG files."
-            )
+    def __init__(
+        self, root: Path, names: list[str], preprocess: Preprocess | None, limits: Limits
+    ) -> None:
+        self.root, self.names, self._limits = root, names, limits
         if preprocess is None:
             raise BadSamples(
                 "is images, so the option `preprocess` must state how the model's inputs were "
@@ -51,33 +72,38 @@ class Images:
         """The shapes that a sample could have, if no resizing is to choose one."""
         if self.preprocess.resize != "none":
             return []
-        width, height = self._decode(self.files[0]).size
+        width, height = self._decode(self.names[0]).size
         return [(height, width, self.channels), (self.channels, height, width)]
 
-    def labels(self) -> Array | None:
-        """Class ids, where every image lies in a folder that is named by one."""
-        names = [file.relative_to(self.root).parent.name for file in self.files]
-        if all(name.isdecimal() and len(name) < 7 for name in names) and len(set(names)) > 1:
-            return np.array([int(name) for name in names])
-        return None
-
-    def column(self, name: str, shape: Shape, scratch: Path, limits: Limits) -> Column:
+    def column(self, name: str, shape: Shape, scratch: Path) -> Column:
         height, width, is_planar = self._layout(name, shape)
-        if len(self.files) * math.prod(shape) > limits.unpacked_bytes:
-            raise TooLarge(f"decodes to more than {limits.unpacked_bytes:,} bytes. Send less.")
+        steps, most = self.preprocess, self._limits.unpacked_bytes
+        if len(self.names) * math.prod(shape) > most:
+            raise TooLarge(f"decodes to more than {most:,} bytes. Send less.")
+
+        def in_model_order(values: Array) -> Array:
+            return np.moveaxis(values, -1, 0) if is_planar else values
+
         with new_file(scratch) as spool:
-            for file in self.files:
-                spool.write(self._fit(file, (width, height)).tobytes())
-        stored = (len(self.files), height, width, self.channels)
-        pixels = on_disk(Path(spool.name), 0, stored, np.dtype(np.uint8))
-        steps = self.preprocess
+            for file in self.names:
+                image = np.atleast_3d(np.asarray(self._fit(file, (width, height))))
+                ordered = image[..., ::-1] if steps.channels == "bgr" else image
+                spool.write(in_model_order(ordered).tobytes())
+        pixels = on_disk(Path(spool.name), 0, (len(self.names), *shape), np.dtype(np.uint8))
+        # Spread along a row, since NumPy is several times slower over an inner axis of three.
+        mean, std = (
+            in_model_order(np.broadcast_to(values, (1, width, self.channels))).copy()
+            for values in (steps.mean, steps.std)
+        )
+        layout = (self.channels, height, width) if is_planar else (height, width, self.channels)
 
         def read(start: int, stop: int) -> Array:
-            ordered = pixels.read(start, stop)[..., :: -1 if steps.channels == "bgr" else 1]
-            real = (ordered * steps.scale - steps.mean) / steps.std
-            return (np.moveaxis(real, -1, 1) if is_planar else real).reshape(-1, *shape)
+            real = pixels.read(start, stop).reshape(-1, *layout) * steps.scale
+            real -= mean
+            real /= std
+            return real.reshape(-1, *shape)
 
-        return Column((len(self.files), *shape), read)
+        return Column(pixels.shape, read, names=self.names)
 
     def _layout(self, name: str, shape: Shape) -> tuple[int, int, bool]:
         """Height, width, and whether the channels come first."""
@@ -93,8 +119,8 @@ class Images:
             "Change that option, or send arrays."
         )
 
-    def _fit(self, file: Path, size: tuple[int, int]) -> Image.Image:
-        image, bilinear = self._decode(file), Image.Resampling.BILINEAR
+    def _fit(self, file: str, size: tuple[int, int]) -> Image.Image:
+        image, bilinear = self._decode(file, size), Image.Resampling.BILINEAR
         if self.preprocess.resize == "stretch":
             return image.resize(size, bilinear)
         if self.preprocess.resize != "none":
@@ -103,13 +129,22 @@ class Images:
                 return fit(image, size, bilinear)
         if image.size != size:
             raise BadSamples(
-                f"has {self._name(file)} at {image.width}x{image.height} pixels, but the model "
+                f"has {file!r} at {image.width}x{image.height} pixels, but the model "
                 f"takes {size[0]}x{size[1]}. Set preprocess.resize to stretch, crop or pad."
             )
         return image
 
-    def _decode(self, file: Path) -> Image.Image:
-        with self._refusing_damage(file), Image.open(file, formats=_FORMATS) as stored:
+    def _decode(self, file: str, wanted: tuple[int, int] | None = None) -> Image.Image:
+        with self._refusing_damage(file), self._open(file) as stored:
+            pixels, most = stored.width * stored.height, self._limits.tensor_bytes // _BYTES_A_PIXEL
+            if pixels > most:
+                raise TooLarge(
+                    f"has {file!r} at {stored.width}x{stored.height} pixels, and the limit on a "
+                    f"tensor's bytes allows {most:,} pixels. Scale that image down."
+                )
+            if pixels > _LARGE_PIXELS and wanted and self.preprocess.resize != "none":
+                # A JPEG can be decoded at down to an eighth, which leaves enough to resize from.
+                stored.draft(None, (4 * max(wanted),) * 2)
             image = ImageOps.exif_transpose(stored)
             if image.mode == "I;16":  # Pillow would clip these to 255
                 image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
@@ -117,25 +152,17 @@ class Images:
                 image = image.convert("RGBA")
             return image.convert("L" if self.channels == 1 else "RGB")
 
-    def _is_image(self, file: Path) -> bool:
-        with self._refusing_damage(file):
-            try:
-                Image.open(file, formats=_FORMATS).close()
-            except UnidentifiedImageError:
-                if file.suffix.lower() in _SUFFIXES:
-                    raise ValueError("it is no JPEG, PNG, BMP or WebP") from None
-                return False
-        return True
+    def _open(self, file: str) -> ImageFile.ImageFile:
+        if (reader := reader_for(head_of(self.root / file))) is None:
+            raise ValueError("it is no JPEG, PNG, BMP or WebP")
+        return reader(self.root / file)
 
     @contextmanager
-    def _refusing_damage(self, file: Path) -> Iterator[None]:
+    def _refusing_damage(self, file: str) -> Iterator[None]:
         try:
             yield
         except _DAMAGE as error:
             raise BadSamples(
-                f"has an image that cannot be read, {self._name(file)}: "
+                f"has an image that cannot be read, {file!r}: "
                 f"{str(error).rstrip('.')}. Replace or remove it."
             ) from None
-
-    def _name(self, file: Path) -> str:
-        return repr(str(file.relative_to(self.root)))

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from ir.errors import TosaqError
 from ir.limits import Limits
-from tosaq.uploads.archives import GIT_LFS, as_path, files_under, head_of, is_archive, unpack
+from tosaq.uploads.archives import GIT_LFS, as_path, head_of, is_archive, unpack, walk
 
 _EXPECTED = "Send a .tflite file, or a SavedModel folder as zip, tar or tar.gz."
 _FROM_KERAS = (
@@ -67,7 +67,7 @@ def _search(root: Path, container: str) -> Path:
     def name(path: Path) -> str:
         return repr(str(path.relative_to(root)))
 
-    files = files_under(root)
+    files, _ = walk(root)
     models = [file.parent for file in files if file.name == "saved_model.pb"]
     if root in models:
         models = [root]

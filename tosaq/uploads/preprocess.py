@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal
 
-from pydantic import Field
+from pydantic import Field, field_validator
 
 from tosaq.strict import Strict
 
@@ -22,3 +22,8 @@ class Preprocess(Strict):
     classes: list[str] = Field(
         [], description="Names of the images' folders, in the order of the model's scores."
     )
+
+    @field_validator("mean", "std", mode="before")
+    @classmethod
+    def _take_a_lone_number(cls, given: object) -> object:
+        return [given] if isinstance(given, int | float) else given

@@ -1,7 +1,7 @@
 """Binds calibration or evaluation data to a model's inputs, and checks every value."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
@@ -14,10 +14,13 @@ from ir.errors import TosaqError
 from ir.importers.request import OpenShape
 from ir.limits import Limits
 from ir.types import Array, Shape
-from tosaq.uploads import archives, columns
-from tosaq.uploads.columns import BadSamples, Column, Key, TooLarge
+from tosaq.uploads import columns, sample_files
+from tosaq.uploads.classes import label_by_folder
+from tosaq.uploads.columns import BadSamples, Column, Key, Note, TooLarge, some_of, squeezed
+from tosaq.uploads.contents import Contents, read_contents
 from tosaq.uploads.images import Images
 from tosaq.uploads.preprocess import Preprocess
+from tosaq.uploads.values import Extent, check_values, class_ids
 
 Data = str | os.PathLike[str] | bytes | Iterable[Any] | Callable[[], Iterable[Any]]
 Sample = tuple[Array, ...]
@@ -81,16 +84,22 @@ class SampleSource:
     @property
     def holds_images(self) -> bool:
         with self._refusing():
-            return isinstance(self._content, Images)
+            return isinstance(self._contents.data, Images)
 
     def shape_for(self, name: str, declared: OpenShape, input_names: Sequence[str]) -> Shape:
         """`declared`, with its open dimensions as the samples have them."""
+
+        def fits(input_name: str, shape: Shape) -> bool:
+            return input_name != name or _fill(declared, shape) is not None
+
         with self._refusing():
-            if isinstance(self._content, Images):
-                found = self._content.own_shapes()
+            if isinstance(data := self._contents.data, Images):
+                found = data.own_shapes()
                 shapes = [shape for own in found if (shape := _fill(declared, (1, *own)))][:1]
             else:
-                candidates = _candidates(self._content, name, input_names).values()
+                if self._contents.is_from_files:
+                    data = sample_files.by_input(data, input_names, fits)
+                candidates = _candidates(data, name, input_names).values()
                 found = [column.shape[1:] for column in candidates]
                 filled = [_fill_from(declared, column) for column in candidates]
                 shapes = [shape for shape in filled if shape is not None]
@@ -107,22 +116,49 @@ class SampleSource:
         with self._refusing():
             if not ports:
                 raise BadSamples("has nothing to go to: the model has no inputs.")
-            arrays = self._arrays(ports)
+            arrays, notes = self._arrays(ports)
             keys = _assign(arrays, ports)
             bound = [(port, _fit(arrays[key], port)) for port, key in zip(ports, keys, strict=True)]
             counts = {port.name: column.shape[0] for port, column in bound}
             if len(set(counts.values())) > 1:
                 raise BadSamples(f"needs as many samples for each input, but has {counts}.")
-            nonzero = [_check_values(port, column) for port, column in bound]
-            if not any(nonzero) and self._role != "input":
-                raise BadSamples("is all zero. Send real inputs, prepared as in training.")
+            extents = {p: check_values(p.name, np.dtype(p.dtype), column) for p, column in bound}
+            if self._role != "input":
+                notes += self._judge(extents)
             spare = {key: column for key, column in arrays.items() if key not in keys}
             labels = spare.pop("labels", None)
             is_labelled = labels is not None and self._role != "calibration"
-            ids = _class_ids(labels, bound[0][1].shape[0]) if labels and is_labelled else None
-            unused = [str(key) for key in spare]
-            detail = f"No input takes these arrays of the {self._role} data: {unused[:12]}."
-            return Samples(bound, ids, unused, [("unused_arrays", detail)] if unused else [])
+            ids = class_ids(labels, bound[0][1].shape[0]) if labels and is_labelled else None
+            if unused := [str(key) for key in spare]:
+                lacks_labels = self._role == "evaluation" and labels is None
+                hint = " Class ids must be named 'labels'." if lacks_labels else ""
+                detail = f"has arrays that no input takes, so they are not used: {some_of(unused)}."
+                notes.append(("unused_arrays", detail + hint))
+            warnings = [(code, f"The {self._role} data {detail}") for code, detail in notes]
+            return Samples(bound, ids, unused, warnings)
+
+    def _judge(self, extents: dict[Port, Extent]) -> Iterator[Note]:
+        """Refuses data that is all zero, and warns of data that hardly varies."""
+        if not any(extent.least or extent.most for extent in extents.values()):
+            raise BadSamples("is all zero. Send real inputs, prepared as in training.")
+        usual_size, way_out = 0, "Send varied inputs, prepared as in training."
+        if isinstance(images := self._contents.data, Images):
+            steps, usual_size = images.preprocess, 1  # no usual recipe gives pixels less range
+            way_out = (
+                f"Pixels of 0 to 255 become (pixel * {steps.scale:g} - {steps.mean}) / {steps.std}:"
+                " check that preprocess.mean and std are meant for pixels after that scale."
+            )
+        any_varies = any(extent.spread for extent in extents.values())
+        for port, extent in extents.items():
+            is_fixed_on_purpose = any_varies and not extent.spread  # as a mask or a gain may be
+            is_real = np.dtype(port.dtype).kind == "f"
+            if is_real and not is_fixed_on_purpose and extent.is_nearly_constant(usual_size):
+                detail = (
+                    f"is nearly constant for the input {port.name!r}: its values lie between "
+                    f"{extent.least:.4g} and {extent.most:.4g}, and none varies by more than "
+                    f"{extent.spread:.2g}. {way_out}"
+                )
+                yield "nearly_constant_data", detail
 
     @contextmanager
     def _refusing(self) -> Iterator[None]:
@@ -132,68 +168,34 @@ class SampleSource:
             code = "limit_exceeded" if isinstance(fault, TooLarge) else f"invalid_{self._role}"
             raise TosaqError(code, f"The {self._role} data {fault}") from None
 
-    def _arrays(self, ports: Sequence[Port]) -> dict[Key, Column]:
-        if not isinstance(self._content, Images):
-            return self._content
-        if len(ports) > 1:
-            raise BadSamples(
-                f"is images, but the model has the inputs {[port.name for port in ports]}. "
-                "Send a .npz with an array for each."
-            )
-        pixels = self._content.column(ports[0].name, ports[0].shape, self._scratch, self._limits)
-        if (labels := self._content.labels()) is None:
-            return {0: pixels}
-        return {0: pixels, "labels": columns.in_memory(labels, "labels")}
+    def _arrays(self, ports: Sequence[Port]) -> tuple[dict[Key, Column], list[Note]]:
+        data, notes = self._contents.data, list(self._contents.notes)
+        shapes = {port.name: squeezed(port.shape) for port in ports}
+        if isinstance(data, Images):
+            if len(ports) > 1:
+                raise BadSamples(
+                    f"is images, but the model has the inputs {list(shapes)}. "
+                    "Send a .npz with an array for each."
+                )
+            data = {ports[0].name: data.column(ports[0].name, ports[0].shape, self._scratch)}
+        elif self._contents.is_from_files:
+            data = sample_files.by_input(data, list(shapes), lambda n, s: squeezed(s) == shapes[n])
+
+        files = next(iter(data.values()))
+        if self._role == "calibration" or len(data) > 1 or not files.names:
+            return data, notes
+        found = label_by_folder(files.names, self._preprocess.classes if self._preprocess else [])
+        if self._role == "input" and found.notes:  # a run gives an output for every file
+            return data, notes
+        if found.ids:
+            data = {key: files.only(found.rows) for key in data}
+            data["labels"] = columns.in_memory(found.ids, "labels")
+        return data, notes + found.notes
 
     @cached_property
-    def _content(self) -> dict[Key, Column] | Images:
-        content = self._read()
-        if isinstance(content, Images):
-            return content
-        if not content or any(0 in column.shape for column in content.values()):
-            raise BadSamples("is empty. Send about a hundred typical inputs.")
-        if self._preprocess and self._role == "calibration":
-            raise BadSamples(
-                "is arrays, which are used as they are, and `preprocess` applies only to image "
-                "files. Prepare the arrays yourself, and leave that option out."
-            )
-        return content
-
-    def _read(self) -> dict[Key, Column] | Images:
-        source: Any = self._source() if callable(self._source) else self._source
-        if isinstance(source, str | os.PathLike | bytes):
-            return self._read_path(archives.as_path(source, self._role, self._scratch))
-        if isinstance(source, Mapping):
-            return {str(name): columns.in_memory(values, name) for name, values in source.items()}
-        if hasattr(source, "__array__"):
-            return {0: columns.in_memory(source, 0)}
-        if not isinstance(source, Iterable):
-            raise BadSamples(
-                f"is of type {type(source).__name__}. Give a path, an array, a dict of arrays, "
-                "or an iterable of samples."
-            )
-        return columns.from_items(source, self._scratch, self._limits)
-
-    def _read_path(self, path: Path) -> dict[Key, Column] | Images:
-        if path.is_dir():
-            return Images(path, archives.files_under(path), self._preprocess)
-        head = archives.head_of(path)
-        if not head:
-            return {}
-        if head.startswith(b"\x93NUMPY"):
-            return {0: columns.from_npy(path, 0, self._scratch)}
-        if archives.is_zip(head):
-            with archives.open_zip(path, self._role, self._limits) as archive:
-                if (arrays := columns.from_npz(archive, path, self._scratch)) is not None:
-                    return arrays
-        if archives.is_archive(head):
-            return self._read_path(archives.unpack(path, self._role, self._scratch, self._limits))
-        if head.startswith(archives.GIT_LFS):
-            raise BadSamples("is a Git LFS pointer, not the file itself. Run `git lfs pull`.")
-        if head.startswith((b"\x89PNG", b"\xff\xd8\xff")):
-            return Images(path.parent, [path], self._preprocess)
-        raise BadSamples(
-            "is of no known format. Send a .npy or .npz file from NumPy, or a zip or tar of images."
+    def _contents(self) -> Contents:
+        return read_contents(
+            self._source, self._role, self._preprocess, self._scratch, self._limits
         )
 
 
@@ -208,7 +210,8 @@ def _candidates(arrays: dict[Key, Column], name: str, names: Sequence[str]) -> d
     found = f"{len(data)} unnamed array(s)" if data and is_unnamed else str(list(arrays)[:12])
     raise BadSamples(
         f"has no array for the input {name!r}: it holds {found}. Inputs bind by name, so give a "
-        f".npz or dicts with the keys {list(names)}, and any class ids as 'labels'."
+        f".npz or dicts with the keys {list(names)}, and any class ids as 'labels'. Files that "
+        "each hold one sample need the input's shape and, for several inputs, a folder for each."
     )
 
 
@@ -248,13 +251,9 @@ def _fill_from(declared: OpenShape, column: Column) -> Shape | None:
     return shape
 
 
-def _squeezed(shape: Shape) -> list[int]:
-    return [size for size in shape if size != 1]
-
-
 def _fitted(column: Column, shape: Shape) -> Column | None:
     """Axes of 1 move no value, so samples may have or lack them."""
-    if column.shape and _squeezed(column.shape[1:]) == _squeezed(shape):
+    if column.shape and squeezed(column.shape[1:]) == squeezed(shape):
         return column
     if column.batch > 1 and (1, *column.shape[2:]) == shape:
         return column.unbatched()
@@ -265,9 +264,9 @@ def _fit(column: Column, port: Port) -> Column:
     if fitted := _fitted(column, port.shape):
         return fitted
     sample = port.shape[1:] if port.shape[:1] == (1,) else port.shape
-    if _squeezed(column.shape) == _squeezed(port.shape):
+    if squeezed(column.shape) == squeezed(port.shape):
         hint = "This looks like one sample: stack several on a new first axis."
-    elif sorted(_squeezed(column.shape[1:])) == sorted(_squeezed(port.shape)):
+    elif sorted(squeezed(column.shape[1:])) == sorted(squeezed(port.shape)):
         hint = "The axes seem to be in another order: transpose them."
     else:
         hint = "Axis 0 counts the samples."
@@ -275,57 +274,3 @@ def _fit(column: Column, port: Port) -> Column:
         f"has the shape {column.shape} for the input {port.name!r}, which needs "
         f"({', '.join(map(str, ('N', *sample)))}). {hint}"
     )
-
-
-def _check_values(port: Port, column: Column) -> bool:
-    """Refuses what the port's type cannot hold. Returns whether any value is not zero."""
-    dtype = np.dtype(port.dtype)
-    is_real = dtype.kind == "f"
-    bounds = np.finfo(dtype) if is_real else None if dtype.kind == "b" else np.iinfo(dtype)
-    low, high = (float(bounds.min), float(bounds.max)) if bounds else (0.0, 1.0)
-    is_nonzero = False
-    for start, rows in column.chunks():
-        least, most = float(rows.min()), float(rows.max())
-        is_nonzero |= bool(least or most)
-        may_be_fractional = not is_real and rows.dtype.kind == "f"
-        if low <= least and most <= high and not may_be_fractional:
-            continue
-        wide = rows.astype(np.float64)
-        is_good = (low <= wide) & (wide <= high) & (is_real | (wide == np.trunc(wide)))
-        if not is_good.all():
-            row, position = np.argwhere(~is_good)[0]
-            value = wide[row, position]
-            takes = (
-                "finite float32 values" if is_real else f"whole numbers, {low:.0f} to {high:.0f}"
-            )
-            shown = "NaN" if np.isnan(value) else "infinity" if np.isinf(value) else f"{value:.10g}"
-            raise BadSamples(
-                f"holds {shown} in sample {start + row} of the input {port.name!r}, which takes "
-                f"{takes}. Mend or drop that sample."
-            )
-    return is_nonzero
-
-
-def _class_ids(column: Column, count: int) -> Array:
-    if column.shape[:1] != (count,) and column.batch > 1:
-        column = column.unbatched()
-    if column.shape[:1] != (count,) or len(_squeezed(column.shape[1:])) > 1:
-        raise BadSamples(
-            f"has {count} samples, but 'labels' of shape {column.shape}. "
-            "Give one class id, or one one-hot row, for each sample."
-        )
-    ids = []
-    for start, rows in column.chunks():
-        if rows.shape[1] == 1:
-            found = rows[:, 0].astype(np.float64)
-            is_good = (found >= 0) & (found < 2**31) & (found == np.trunc(found))
-        else:
-            found = rows.argmax(axis=1)
-            is_good = (rows == rows.max(axis=1, keepdims=True)).sum(axis=1) == 1
-        if not is_good.all():
-            raise BadSamples(
-                f"has a label that is neither a class id nor one-hot, in sample "
-                f"{start + is_good.argmin()}."
-            )
-        ids.append(found.astype(np.int64))
-    return np.concatenate(ids)

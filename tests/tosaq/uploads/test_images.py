@@ -106,3 +106,48 @@ def test_a_broken_image_is_named(folder, kept):
 def test_preprocessing_is_never_guessed(folder):
     with pytest.raises(TosaqError, match="`preprocess` must state"):
         SampleSource(folder, "calibration", None, folder, Limits()).shape_for("x", None, ["x"])
+
+
+def test_mean_and_std_may_be_plain_numbers(folder):
+    np.testing.assert_allclose(read(folder, mean=127.5, std=2), [(PIXELS - 127.5) / 2])
+
+
+@pytest.mark.parametrize(
+    ("steps", "words"),
+    [
+        ({"mean": 127.5, "std": 127.5}, "between -1 and -0.992"),
+        ({"mean": [123.7, 116.3, 103.5], "std": 58}, "between -2.133 and -1.76"),
+        ({"std": 255}, "and 0.0039"),
+        ({"mean": [0.485, 0.456, 0.406], "std": 0.225}, None),
+    ],
+)
+def test_pixels_that_were_scaled_twice_get_a_warning(folder, steps, words):
+    Image.fromarray(255 - PIXELS).save(folder / "b.png")
+    port = Port("x", PIXELS.shape, np.dtype("f4"))
+    warnings = source(folder, scale=0.00392157, **steps).bind([port]).warnings
+    assert [code for code, _ in warnings] == ["nearly_constant_data"] * bool(words)
+    assert all(words in detail and "pixel * 0.00392157" in detail for _, detail in warnings)
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_photograph_of_200_megapixels_is_read(folder):
+    photograph = Image.new("L", (16320, 12240), 50)
+    photograph.paste(200, (0, 0, 16320, 6120))
+    photograph.save(folder / "a.png", "JPEG")
+    (found,) = read(folder, (1, 16, 16, 3), resize="crop")
+    np.testing.assert_allclose([found[:7] - 200, found[9:] - 50], 0, atol=1)
+
+
+def test_an_image_past_the_limit_is_refused_for_its_size(folder):
+    steps = Preprocess(resize="none", scale=1, channels="rgb")
+    small = SampleSource(folder, "calibration", steps, folder, Limits(tensor_bytes=80))
+    with pytest.raises(TosaqError, match=r"'a\.png' at 6x4 pixels") as raised:
+        small.shape_for("x", None, ["x"])
+    assert raised.value.code == "limit_exceeded"
+
+
+@pytest.mark.parametrize("kind", ["BMP", "WEBP"])
+def test_other_formats_are_known_by_their_content(folder, kind):
+    Image.fromarray(PIXELS).save(folder / "b", kind, lossless=True)
+    (folder / "c").write_text("BMI of each patient, in the order of the photographs")
+    np.testing.assert_array_equal(read(folder), [PIXELS] * 2)

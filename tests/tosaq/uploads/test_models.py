@@ -1,9 +1,12 @@
+import bz2
 import gzip
 import io
+import lzma
 import random
 import tarfile
 import zipfile
 
+import cramjam
 import pytest
 
 from ir.errors import TosaqError
@@ -21,6 +24,13 @@ def zipped(files):
         for name, content in files.items():
             archive.writestr(name, content)
     return packed.getvalue()
+
+
+def zip_marked(offset, value):
+    """With another byte in its index entry, where the flags are at 8 and the method is at 10."""
+    packed = bytearray(zipped({"m.tflite": TFLITE}))
+    packed[packed.index(b"PK\x01\x02") + offset] = value
+    return bytes(packed)
 
 
 def tarred(files, mode="w"):
@@ -80,6 +90,18 @@ def test_a_tflite_is_known_by_its_content(upload, tmp_path):
     assert locate_model(upload, tmp_path, Limits()).read_bytes().startswith(TFLITE)
 
 
+@pytest.mark.parametrize("packing", [gzip, bz2, lzma])
+def test_a_compressed_tflite_is_unpacked_within_the_limit(packing, tmp_path):
+    assert locate_model(packing.compress(TFLITE), tmp_path, Limits()).read_bytes() == TFLITE
+    assert refusal(packing.compress(TFLITE), tmp_path, unpacked_bytes=9).code == "limit_exceeded"
+
+
+def test_a_link_to_a_version_is_no_second_model(tmp_path):
+    zipfile.ZipFile(io.BytesIO(zipped(under("name/7/")))).extractall(tmp_path)
+    (tmp_path / "name/0 latest").symlink_to("7")
+    assert locate_model(tmp_path / "name", tmp_path, Limits()) == tmp_path / "name/7"
+
+
 def test_a_folder_is_used_in_place(tmp_path):
     zipfile.ZipFile(io.BytesIO(zipped(under("name/7/")))).extractall(tmp_path)
     assert locate_model(str(tmp_path / "name"), tmp_path, Limits()) == tmp_path / "name/7"
@@ -94,7 +116,12 @@ def test_a_folder_is_used_in_place(tmp_path):
         (zipped(SAVED)[:-30], "invalid_model", "cut short"),
         (tarred(SAVED)[:1700], "invalid_model", "cut short"),
         (gzipped_tar(SAVED)[:-12], "invalid_model", "cut short"),
-        (gzip.compress(TFLITE), "invalid_model", "not a plain zip or tar"),
+        (gzip.compress(TFLITE)[:-6], "invalid_model", "cut short"),
+        (gzip.compress(b"\x89HDF\r\n"), "unsupported_format", ".h5"),
+        (bytes(cramjam.zstd.compress(tarred(SAVED))), "invalid_model", "packed with Zstandard"),
+        (b"7z\xbc\xaf\x27\x1c", "invalid_model", "packed with 7-Zip"),
+        (zip_marked(10, 9), "invalid_model", "packed with Deflate64"),
+        (zip_marked(8, 1), "invalid_model", "packed with a password"),
         (zipped({}), "invalid_model", "no files"),
         (zipped({"a": b"", "a/b": b""}), "invalid_model", "damaged"),
         (zipped({"inner.zip": zipped(SAVED)}), "invalid_model", "'inner.zip'"),

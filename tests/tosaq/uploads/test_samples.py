@@ -1,3 +1,4 @@
+import gzip
 import io
 import itertools
 import random
@@ -47,6 +48,9 @@ FORMS = {
     "npz": saved(np.savez, other=IDS, x=X),
     "any name": saved(np.savez, X, labels=np.zeros(3)),
     "compressed": saved(np.savez_compressed, x=np.asfortranarray(X)),
+    "gzipped npy": gzip.compress(saved(np.save, X)),
+    "gzipped npz": gzip.compress(saved(np.savez, x=X)),
+    "an array a sample": saved(np.savez, *X),
     "array": X,
     "dict": {"x": X},
     "list": list(X),
@@ -75,7 +79,8 @@ def test_inputs_bind_by_name(source):
     x, ids, y = samples[-1]
     np.testing.assert_array_equal(ids, np.array([[12, 13]], "i4"), strict=True)
     np.testing.assert_array_equal([x[0], y[0]], [X[6], -X[6]])
-    assert samples.unused == ["z"]
+    ((code, detail),) = samples.warnings
+    assert code == "unused_arrays" and "'z'" in detail
 
 
 def test_lists_bind_only_where_shapes_leave_no_choice(source):
@@ -110,6 +115,9 @@ def test_scalar_inputs(source):
         (X[0], IMAGE, "one sample"),
         (X.swapaxes(1, 2), IMAGE, "transpose"),
         ({"a": X, "b": X}, IMAGE, "no array for the input 'x': it holds ['a', 'b']"),
+        (saved(np.savez, a=X, b=X), IMAGE, "no array for the input 'x': it holds ['a', 'b']"),
+        (saved(np.savez, X[0], X[1, :2]), IMAGE, "(2, 3, 1) in 'arr_1'"),
+        (saved(np.savez, a=X[0], b=X[1] * np.nan), IMAGE, "NaN in sample 1 ('b')"),
         ([X[0], X[1, :, :2]], IMAGE, "in sample 1"),
         ([{"x": X[0]}, {"y": X[0]}], IMAGE, "['y'] in sample 1"),
         ([("a", {"x": X[0]}), ("b", {"x": X[0]})], IMAGE, "signatures ['a', 'b']"),
@@ -135,10 +143,24 @@ def test_inputs_need_equal_counts(source):
         source({"x": X, "ids": IDS[1:]}).bind([IMAGE, TOKENS])
 
 
-def test_preprocess_is_not_ignored_on_arrays(source):
-    steps = Preprocess(resize="none", scale=0.5, channels="grey")
-    with pytest.raises(TosaqError, match="only to image files"):
-        source(X, preprocess=steps).bind([IMAGE])
+def test_arrays_stay_as_they_are_where_preprocess_is_for_the_other_data(source):
+    arrays = source(X, preprocess=Preprocess(resize="none", scale=0.5, channels="grey"))
+    np.testing.assert_array_equal(arrays.bind([IMAGE])[0], [X[:1]])
+    assert not arrays.holds_images
+
+
+@pytest.mark.parametrize(
+    ("data", "warns"),
+    [(X, False), (X[:1], False), (X * 1e-6, False), (X + 1000, True), (X[[0, 0]], True)],
+)
+def test_data_that_hardly_varies_gets_a_warning(source, data, warns):
+    codes = [code for code, _ in source(data).bind([IMAGE]).warnings]
+    assert codes == ["nearly_constant_data"] * warns
+
+
+def test_a_fixed_input_beside_a_varied_one_gets_none(source):
+    mask = Port("mask", IMAGE.shape, IMAGE.dtype)
+    assert source({"x": X, "mask": np.ones_like(X)}).bind([IMAGE, mask]).warnings == []
 
 
 def test_an_endless_iterable_meets_the_limit(source):
