@@ -40,7 +40,7 @@ def indices(vector: Any) -> list[int]:
 
 
 def dtype_of(tensor: Any) -> str:
-    return _TYPES[tensor.type].lower()
+    return str(_TYPES[tensor.type]).lower()
 
 
 def element_count(tensor: Any) -> int:
