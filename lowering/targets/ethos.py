@@ -18,6 +18,7 @@ U85 = Target(
     ),
     limits.u85_problems,
     has_floats=False,
+    has_int48_transposed_conv=False,  # or on the U85, one that takes twice the cycles of ours
     unrolls_loops=True,
     reduces_channels_only=True,
     fuses_rescales=True,
@@ -30,7 +31,9 @@ U85 = Target(
         rules.dilation_to_zeros,
         rules.prelu_to_convolution,
         rules.mean_by_quarters,
+        rules.rescaling_pool,
         rules.dense_for_each_slice,
+        rules.own_sum_for_table,
     ),
 )
 
@@ -53,14 +56,13 @@ U55 = replace(
     has_int16_tables=False,
     has_any_shift=False,
     has_narrowing_cast=False,
-    has_int48_transposed_conv=False,
     most_stride=limits.U55_MAX_STRIDE,
     most_transposed_stride=2,
     takes_transpose=limits.u55_takes_transpose,
     reverses_channels=False,
     argmax_takes_any_axis=False,
     equal_factors_fit_int16=True,
-    rewrites=(*U85.rewrites, rules.turn_tall_kernel, rules.fit_large_pool),
+    rewrites=(*U85.rewrites, rules.turn_tall_kernel, rules.fit_large_pool, rules.read_whole_rows),
 )
 
 # The U65 is a U55 with more multipliers and a wider bus, and Vela gives it the same ops.

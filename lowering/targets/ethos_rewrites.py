@@ -10,7 +10,7 @@ from ir.evaluator import ConstantValues
 from ir.graph import Op, Value
 from ir.rewrite import producer, rewrites
 from ir.types import Array, Quantization, Shape, TensorType, quantized
-from lowering.targets.ethos_limits import fits_kernel, fits_u55_pool
+from lowering.targets.ethos_limits import U55_MAX_STRIDE, fits_kernel, fits_u55_pool
 
 _NO_PADDING = ((0, 0), (0, 0))
 _SWAP_ROWS_AND_COLUMNS = (0, 2, 1, 3)
@@ -18,6 +18,7 @@ _MOST_NATIVE_DILATION = 2
 # From Vela's estimates: below these sizes, what a rule adds costs more than the rule saves.
 _LEAST_DILATION_FOR_COLUMNS = 8
 _LEAST_WINDOW_FOR_QUARTERS = 32
+_LARGEST_REPEATED_SUM = 1024  # and above this one
 # Quarters are averaged in 1/128 of the input's step, which must be fine beside the result's step.
 _MOST_GAIN_FOR_QUARTERS = 16
 
@@ -144,15 +145,51 @@ def mean_by_quarters(pool: ops.AvgPool, b: Builder) -> Value | None:
     return b.emit(ops.AvgPool((2, 2), (1, 1), _NO_PADDING), quarters, like=out)
 
 
+@rewrites(ops.AvgPool)
+def rescaling_pool(pool: ops.AvgPool, b: Builder) -> Value | None:
+    """A sliding average onto another int8 scale, without an int16 copy of its input.
+
+    A convolution rounds it once. Where none can, it is rounded on the input's scale first.
+    """
+    (x,), out = pool.operands, pool.result.type
+    if not x.type.dtype == out.dtype == "int8" or x.type.quant == out.quant:
+        return None
+    if out.shape[1:3] == (1, 1):
+        return None
+    is_plain = pool.padding == _NO_PADDING and max(pool.stride) <= U55_MAX_STRIDE
+    if not (is_plain and fits_kernel(pool.kernel)):
+        return b.emit(ops.Requantize(), b.emit(pool.detached(), x, like=x.type), like=out)
+    shape = (x.shape[3], *pool.kernel, 1)
+    ones = b.const(np.ones(shape), quantized(shape, "int8", 1 / math.prod(pool.kernel)))
+    return _depthwise(b, x, ones, out, stride=pool.stride)
+
+
+@rewrites(ops.Pointwise)
+def own_sum_for_table(function: ops.Pointwise, b: Builder) -> Value | None:
+    """A small int16 sum with other readers, such as an LSTM's cell, is made again for its table.
+
+    Vela's estimate for such a table is 2,000 cycles by itself, and nothing as the end of a sum.
+    """
+    (x,) = function.operands
+    total = producer(x, ops.Add)
+    is_small = x.type.dtype == "int16" and x.type.size <= _LARGEST_REPEATED_SUM
+    if total is None or len(x.uses) == 1 or not is_small or total.parent is not function.parent:
+        return None
+    if not isinstance(function, ops.Tanh | ops.Sigmoid):
+        return None
+    function.set_operand(0, b.emit(total.detached(), *total.operands, like=x.type))
+    return function.result
+
+
 @rewrites(ops.Dense)
 def dense_for_each_slice(dense: ops.Dense, b: Builder) -> list[Value] | None:
     """slice(dense(x))  ->  dense(slice(x)), where slices are all that read it, each its own rows.
 
-    An unrolled recurrent layer then never holds its gates for all steps at once.
+    An unrolled recurrent layer then never holds its int16 gates for all steps at once.
     """
     x, total = dense.x, dense.result
     cuts = [op for op in total.uses if isinstance(op, ops.Slice) and op.size[-1] == total.shape[-1]]
-    is_parted = len(cuts) == len(total.uses) > 1 and total.type.nbytes > x.type.nbytes / 4
+    is_parted = len(cuts) == len(total.uses) > 1 and total.type.dtype == "int16"
     if not is_parted or sum(cut.result.type.size for cut in cuts) > total.type.size:
         return None
     for cut in cuts:
@@ -162,6 +199,25 @@ def dense_for_each_slice(dense: ops.Dense, b: Builder) -> list[Value] | None:
         cut.result.replace_with(part)
         cut.erase()
     return dense.results
+
+
+@rewrites(ops.Conv)
+def read_whole_rows(conv: ops.Conv, b: Builder) -> Value | None:
+    """A strided shortcut makes one column too many, so that its input needs no slice.
+
+    Vela lays out a tensor whose columns are sliced in another way, and the residual sum that makes
+    it could then not overwrite an operand.
+    """
+    x, step = conv.x, conv.stride[-1]
+    is_shortcut = isinstance(x.op, ops.Arithmetic) and len(x.uses) > 1
+    if not is_shortcut or conv.weights.shape[1:-1] != (1, 1) or conv.padding != _NO_PADDING:
+        return None
+    missing = -(x.shape[2] - 1) % step
+    if not missing or max(conv.stride) > U55_MAX_STRIDE:
+        return None
+    wider = conv.detached(padding=((0, 0), (0, missing)))
+    result = b.emit(wider, *conv.operands, like=conv.result.type)
+    return b.narrow(result, 2, 0, conv.result.shape[2])
 
 
 @rewrites(ops.Conv)
@@ -214,7 +270,8 @@ def _depthwise(
     like: TensorType,
     dilation: Shape = (1, 1),
     padding: ops.Padding = _NO_PADDING,
+    stride: Shape = (1, 1),
 ) -> Value:
     depth = x.shape[3]
     no_bias = b.const(np.zeros(depth), quantized((depth,), "int32", 1))
-    return b.emit(ops.Conv((1, 1), dilation, padding, depth), x, weights, no_bias, like=like)
+    return b.emit(ops.Conv(stride, dilation, padding, depth), x, weights, no_bias, like=like)

@@ -154,7 +154,7 @@ def _refuse(graph: Graph, target: Target, refusals: Refusals, origins: dict[str,
     add(limits.level_problems)
     way_out = "Change those layers, or cut the graph before them with the option 'outputs'"
     if target.accelerator is None:
-        return refusals.raise_any(f"{way_out}.")
+        refusals.raise_any(f"{way_out}.")
 
     # With a fallback model.tosa is still written, so it is no way around TOSA's own limits.
     can_fall_back = target.offers_cpu_fallback and not refusals

@@ -4,6 +4,12 @@ import numpy as np
 import pytest
 
 import tosaq
+from ir import ops
+from ir.types import quantized
+from lowering.tosa.flatbuffer import write_flatbuffer
+from lowering.tosa.legalize import legalize
+from tests.lowering import consumers
+from tests.lowering.bench import Bench
 from tests.tflite_files import LiteFile, options, run_on_litert
 from tosaq.verify.artifact import Artifact
 
@@ -126,3 +132,20 @@ def test_verification_is_blind_to_how_a_float_port_rounds_its_ties(tmp_path):
     ties = np.arange(16).reshape(2, 8) + 0.25
     report = tosaq.quantize(file.save(tmp_path / "model.tflite", y), ties).report
     assert report["verification"]["sqnr_db"] == {"y": 120}
+
+
+def test_double_rounding_of_a_float_model_keeps_the_true_hard_swish():
+    bench = Bench()
+    for high in (0.3, 4, 60):
+        bench.case(ops.HardSwish(), bench.all_codes("int8", -high, high), out="int8", steps=0.501)
+    bench.check(rounding="double")
+
+
+@pytest.mark.parametrize(("was_uint8", "means"), [(True, [-1, 2]), (False, [-2, 2])])
+def test_a_uint8_source_rounds_halves_upward_though_it_has_no_weights(was_uint8, means):
+    bench = Bench()
+    x = bench.feed([-1, -2, 1, 2], quantized((1, 1, 4, 1), "int8", 0.1))
+    bench.case(ops.AvgPool((1, 2), (1, 2), ((0, 0), (0, 0))), x, out=x.type)
+    legalize(bench.graph, bench.target, "auto", True, was_uint8=was_uint8)
+    (found,) = consumers.run_reference(write_flatbuffer(bench.graph), bench.feeds)
+    assert found.ravel().tolist() == means
