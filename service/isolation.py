@@ -63,4 +63,4 @@ def forbid_sockets() -> bool:
 
 def _prctl(option: int, first: int, second: int = 0) -> bool:
     arguments = map(ctypes.c_ulong, (first, second, 0, 0))
-    return sys.platform == "linux" and ctypes.CDLL(None).prctl(option, *arguments) == 0
+    return sys.platform == "linux" and not ctypes.CDLL(None).prctl(option, *arguments)

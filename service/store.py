@@ -60,9 +60,9 @@ class Store(Protocol):
         size, position = found.meta["size"], start
         while True:
             try:
-                for chunk in map(memoryview, found.stream(_CHUNK_BYTES)):
+                for chunk in found.stream(_CHUNK_BYTES):
                     position += len(chunk)
-                    yield chunk
+                    yield memoryview(chunk)
                 return
             except STORE_ERRORS:
                 if position == size:

@@ -125,6 +125,6 @@ def _spawn_without_secrets() -> None:
     """
     spawn = util.spawnv_passfds
     command = ["/usr/bin/env", "-i", *map("=".join, isolation.job_environment().items())]
-    util.spawnv_passfds = lambda path, args, passfds: spawn(  # type: ignore[assignment]
+    util.spawnv_passfds = lambda path, args, passfds: spawn(
         os.fsencode(command[0]), [*command, *args], passfds
     )

@@ -1,7 +1,6 @@
 """Stores what a job's process tells of, in batches, while the job goes on."""
 
 import time
-from functools import partial
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
@@ -19,7 +18,7 @@ EVENT_DIFF_BYTES = 256 << 10
 
 class Recorder:
     def __init__(self, backend: Backend, job: Row, folder: Path, patience: StorePatience) -> None:
-        self._move_in = partial(patience, backend.store.move_in)
+        self._patience = patience
         self._backend, self._job, self._folder = backend, job, folder
         self._news: list[tuple[str, dict[str, Any]]] = []
         self._values: dict[str, Any] = {"artifacts": []}
@@ -66,7 +65,7 @@ class Recorder:
             if last_name == name and last["stage"] == data["stage"]:
                 self._news.pop()
         elif name == "artifact":
-            self._move_in(self._files([data["name"]]))
+            self._patience(self._backend.store.move_in, self._files([data["name"]]))
             data["url"] = f"/jobs/{self._job.id}/artifacts/{data['name']}"
             self._values["artifacts"].append(data)
         self._news.append((name, data))
@@ -74,7 +73,7 @@ class Recorder:
     def _store_pass_files(self) -> None:
         indices = [data["index"] for name, data in self._news if name == "pass"]
         names = [f"{index}.{kind}" for index in indices for kind in ("diff", "ir")]
-        self._move_in(self._files(names), durable=False)
+        self._patience(self._backend.store.move_in, self._files(names), durable=False)
 
     def _files(self, names: list[str]) -> dict[str, Path]:
         return {output_key(self._job.id, self._job.attempt, n): self._folder / n for n in names}

@@ -98,7 +98,7 @@ class Images:
         layout = (self.channels, height, width) if is_planar else (height, width, self.channels)
 
         def read(start: int, stop: int) -> Array:
-            real = pixels.read(start, stop).reshape(-1, *layout) * steps.scale
+            real: Array = pixels.read(start, stop).reshape(-1, *layout) * steps.scale
             real -= mean
             real /= std
             return real.reshape(-1, *shape)
