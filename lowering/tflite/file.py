@@ -62,7 +62,8 @@ class _FileWriter:
             buffer = self._buffer(x)
             key = (buffer, x.type, x.axis) if buffer else x
             if key not in places:
-                name = x.name if x in self._ports else self._unique(x.name or "constant")
+                stem = f"{x.name}/constant".lstrip("/") if buffer else x.name
+                name = stem if x in self._ports else self._unique(stem)
                 places[key] = writer.tensor(x.shape, x.dtype, name, x.type.quant, x.axis, buffer)
             return places[key]
 

@@ -11,7 +11,7 @@ MICRO_DTYPES: dict[str, tuple[str, ...]] = {
     **dict.fromkeys(("CONCATENATION", "REVERSE_V2", "SLICE", "STRIDED_SLICE"), (*_NUMBERS, "bool")),
     **dict.fromkeys(("ADD", "SUB", "MUL", "MAXIMUM", "MINIMUM", "QUANTIZE"), _NUMBERS),
     **dict.fromkeys(("DYNAMIC_UPDATE_SLICE", "PAD", "PADV2"), _NUMBERS),
-    **dict.fromkeys(("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED", "TRANSPOSE_CONV"), _CODES),
+    **dict.fromkeys(("CONV_2D", "DEPTHWISE_CONV_2D", "TRANSPOSE_CONV"), _CODES),
     **dict.fromkeys(("AVERAGE_POOL_2D", "MAX_POOL_2D", "MEAN", "BATCH_MATMUL"), _CODES),
     **dict.fromkeys(("ABS", "LEAKY_RELU", "LOGISTIC", "SOFTMAX", "TANH"), _CODES),
     **dict.fromkeys(("RESIZE_NEAREST_NEIGHBOR", "SELECT_V2", "TRANSPOSE"), _CODES),

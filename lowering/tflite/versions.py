@@ -25,7 +25,6 @@ _BY_DTYPE: dict[str, dict[str, int]] = {
     "CONV_2D": {"int8": 3, "int16": 4},
     "DEPTHWISE_CONV_2D": {"int8": 3, "int16": 5},
     "DYNAMIC_UPDATE_SLICE": {"int16": 4},
-    "FULLY_CONNECTED": {"int8": 4, "int16": 7},
     "GATHER": {"int8": 2, "bool": 3, "int16": 4},
     "LEAKY_RELU": {"int16": 2},
     "REVERSE_V2": {"bool": 2, "int8": 3},
@@ -51,10 +50,6 @@ def version_of(operator: Operator) -> int:
             return 8
         case "CONV_2D" if x.shape[-1] != inputs[1].shape[-1]:
             return 6
-        case "FULLY_CONNECTED" if options.quantizedBiasType:
-            return 11
-        case "FULLY_CONNECTED" if options.keepNumDims and x.dtype == "int8":
-            return 5
         case "MUL" if x.dtype == "int8" and x.scale * inputs[1].type.scale >= out.scale:
             return 3
         case "RESIZE_BILINEAR" if x.dtype == "int8" and options.halfPixelCenters:

@@ -33,7 +33,7 @@ def add_or_subtract(b: LiteBuilder, op: ops.Arithmetic, xs: Tensors, out: Tensor
 def product(b: LiteBuilder, op: ops.Mul, xs: Tensors, out: TensorType) -> Tensor:
     xs, work = codes.in_one_dtype(b, xs, out)
     # The kernel shifts the product left in int32, by up to twice its factor.
-    work = codes.at_least(work, math.prod(_largest(x) for x in xs) / 2**30)
+    work = codes.at_least(work, math.prod(_largest(x) for x in xs) / 2**29)
 
     def compute(activation: int) -> Tensor:
         return b.elementwise("MUL", xs, work, schema.MulOptionsT(activation))

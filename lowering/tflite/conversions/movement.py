@@ -11,6 +11,7 @@ from lowering.tflite.builder import (
     Tensor,
     Tensors,
     constant,
+    resized,
     split_at,
 )
 from lowering.tflite.codes import INT32, integer, requantize, within
@@ -66,6 +67,11 @@ def gather(b: LiteBuilder, op: ops.Gather, xs: Tensors, out: TensorType) -> Tens
             return requantize(b, b.reshape(b.concat(parts, op.axis), out.shape), out)
     if x.data is not None and x.dtype == "int16":
         taken = b.cast(take_wide(b, x.data, indices, op.axis), x.type)
+    elif indices.type.size == 1 and x.dtype != "int8":  # a step of a loop, which Micro can slice
+        rows, size = b.reshape(x, split_at(x.shape, op.axis)), resized(x.shape, op.axis, 1)
+        start, size = b.pad(b.reshape(indices, (1,)), [(1, 1)]), split_at(size, op.axis)
+        taken = b.call("SLICE", [rows, start, constant(size)], x.type.with_shape(size))
+        taken = b.reshape(taken, out.shape)
     else:
         taken = take(b, x, indices, op.axis)
     return requantize(b, taken, out)

@@ -93,7 +93,7 @@ def _over_root_mean_square(
     least_peak = min(max(math.ceil(max(roots)), 1), INT16_MAX)
     boost = integer(b, "DIV", INT16_MAX, integer(b, "MAXIMUM", b.cast(peak, INT32), least_peak))
     boost_type = codes.rescaled(_UNIT, _UNIT.scale / x.type.scale)
-    loud = b.emit(ops.Mul(), x, b.cast(boost, boost_type), like=_UNIT)
+    loud = b.elementwise("MUL", [x, b.cast(boost, boost_type)], _UNIT, schema.MulOptionsT())
 
     total = _mean_square(b, loud, axes)
     for kind, root in zip(("MAXIMUM", "ADD"), roots, strict=True):

@@ -81,19 +81,13 @@ def _largest_sum(x: Tensor, weights: Tensor, biases: Array) -> float:
 
 
 def dense(b: LiteBuilder, op: ops.Dense, xs: Tensors, out: TensorType) -> Tensor:
+    """As a 1x1 convolution, on which LiteRT and Micro agree. FULLY_CONNECTED rounds otherwise."""
     layer = _layer(b, op, xs, out, "int32")
-    keeps_axes = 2 < out.rank <= 4
-    rows = out.shape[:-1] if keeps_axes else (math.prod(out.shape[:-1]),)
-    inputs = [b.reshape(layer.x, (*rows, layer.x.shape[-1])), layer.weights, layer.bias]
-    work = layer.work.with_shape((*rows, out.shape[-1]))
-
-    def compute(activation: int) -> Tensor:
-        options = schema.FullyConnectedOptionsT(
-            activation, keepNumDims=keeps_axes, quantizedBiasType=layer.bias_type
-        )
-        return b.call("FULLY_CONNECTED", inputs, work, options)
-
-    return b.reshape(codes.fused(b, compute, work, out, op.clamp), out.shape)
+    *outer, columns, depth = (1, *layer.x.shape)
+    x = b.reshape(layer.x, (1, math.prod(outer), columns, depth))
+    weights = b.reshape(layer.weights, (out.shape[-1], 1, 1, depth))
+    conv = ops.Conv((1, 1), (1, 1), ((0, 0), (0, 0)), clamp=op.clamp)
+    return b.reshape(_convolve(b, conv, replace(layer, x=x, weights=weights), out), out.shape)
 
 
 def conv(b: LiteBuilder, op: ops.Conv, xs: Tensors, out: TensorType) -> Tensor:

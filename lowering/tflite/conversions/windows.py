@@ -99,7 +99,7 @@ def resize(b: LiteBuilder, op: ops.Resize, xs: Tensors, out: TensorType) -> Tens
 def _blend_neighbours(b: LiteBuilder, op: ops.Resize, x: Tensor, out: TensorType) -> Tensor:
     """Bilinear resizing as a product with a constant matrix along each axis."""
     x = codes.widen(b, x)
-    shares = codes.holding("int16", 0, 1)
+    shares = quantized((), "int16", 2.0**-14)
     for after in op.size[::-1]:  # each turn resizes the width, and swaps it with the height
         batch, rows, before, channels = x.shape
         unit = np.eye(before).reshape(1, 1, before, before)
