@@ -131,10 +131,11 @@ class Bench:
             consumers.run_reference, self.feeds
         )
         np.testing.assert_equal(in_pieces, whole)
-        twice = Executor(self.flatbuffer).run([np.stack([x, x]) for x in self.feeds])
+        executor = Executor(self.flatbuffer)
+        twice = executor.run([np.stack([x, x]) for x in self.feeds])
         for index, (got, wanted) in enumerate(zip(twice, whole, strict=True)):
             for row in got:
-                consumers.assert_same(row, wanted, f"output {index}")
+                consumers.assert_same(row, wanted, executor.is_exact, f"output {index}")
         return whole
 
     def check(self, **options):

@@ -45,10 +45,10 @@ def run_reference(flatbuffer, inputs):
     return outputs
 
 
-def assert_same(got, wanted, label=""):
-    """Integers bit for bit. TOSA leaves the order of a float sum, and so its last bits, open."""
+def assert_same(got, wanted, is_exact, label):
+    """Integers bit for bit, and floats too unless they come of sums, whose order is open."""
     assert (got.shape, got.dtype) == (wanted.shape, wanted.dtype), label
-    if wanted.dtype.kind == "f":
+    if wanted.dtype.kind == "f" and not is_exact:
         largest = np.abs(wanted[np.isfinite(wanted)]).max(initial=0)
         np.testing.assert_allclose(got, wanted, rtol=1e-5, atol=2e-6 * largest, err_msg=label)
     else:

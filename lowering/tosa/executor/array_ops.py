@@ -1,12 +1,12 @@
 """The ops that NumPy runs: movement, reductions, pooling, and elementwise on floats."""
 
 from collections.abc import Callable
-from functools import reduce
+from functools import partial, reduce
 
 import numpy as np
 
 from ir.types import Array
-from lowering.tosa.executor import convolutions
+from lowering.tosa.executor import convolutions, libm
 from lowering.tosa.executor.convolutions import Windows
 from lowering.tosa.executor.reader import Kernel, Operator
 from lowering.tosa.executor.resize import resize
@@ -15,24 +15,28 @@ from lowering.tosa.executor.scaling import RANGES, clamp_bounds, rescale_int48
 _SHORT_AXIS = 4  # NumPy pays some 30 ns for each row that it reduces, however short
 
 
-def _erf(x: Array) -> Array:
-    from scipy.special import erf  # slow to import, and seldom needed
+_exp = partial(libm.apply, "exp")
 
-    return np.asarray(erf(x))
+
+def _tanh(x: Array) -> Array:
+    """In the steps of TOSA's pseudocode, as are POW and SIGMOID, for the reference model's bits."""
+    decay = _exp(-2 * x)
+    return np.where(np.isinf(decay), np.float32(-1), (1 - decay) / (1 + decay))
 
 
 _ON_FLOATS: dict[str, Kernel] = {
-    **{name: getattr(np, name) for name in ("abs", "ceil", "floor", "exp", "log", "sin", "cos")},
-    **{name: getattr(np, name) for name in ("tanh", "reciprocal", "add", "maximum", "minimum")},
+    **{name: getattr(np, name) for name in ("abs", "ceil", "floor")},
+    **{name: partial(libm.apply, name) for name in libm.FUNCTIONS},
+    **{name: getattr(np, name) for name in ("reciprocal", "add", "maximum", "minimum")},
     **{name: getattr(np, name) for name in ("equal", "greater", "greater_equal")},
     "sub": np.subtract,
-    "pow": np.power,
+    "pow": lambda x, y: _exp(y * libm.apply("log", x)),
     "select": np.where,
-    "erf": _erf,
+    "tanh": _tanh,
     "mul": lambda x, y, _: x * y,
     "negate": lambda x, *_: -x,
     "rsqrt": lambda x: 1 / np.sqrt(x),
-    "sigmoid": lambda x: (1 / (1 + np.exp(-x.astype(np.float64)))).astype(np.float32),
+    "sigmoid": lambda x: 1 / (1 + _exp(-x)),
 }
 _REDUCTIONS: dict[str, np.ufunc] = {
     "reduce_all": np.logical_and,
@@ -80,8 +84,8 @@ def _reduce(op: Operator) -> Kernel:
 
     def run(x: Array) -> Array:
         if max(-int(x.min()), int(x.max())) * length > high:
-            partial = x.cumsum(axis, np.int64)
-            if partial.min() < low or partial.max() > high:
+            running = x.cumsum(axis, np.int64)
+            if running.min() < low or running.max() > high:
                 raise op.undefined()
         return reduced(x)
 

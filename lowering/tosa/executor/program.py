@@ -18,6 +18,9 @@ from lowering.tosa.executor.scaling import Scaling
 KINDS = {*BUILDERS, *chains.KINDS, "cond_if", "while_loop", "const", "const_shape"}
 """The ops that it runs."""
 
+_SUMMING = {*CONVOLUTIONS, "transpose_conv2d", "matmul", "avg_pool2d", "resize"}
+_SUMMING |= {"reduce_sum", "reduce_product"}
+
 _LONGEST_CHAIN = 32  # ops, whose registers then about fill a first-level cache
 # A step costs Python some 10 microseconds, which is little beside this many elements' work.
 _ELEMENTS_A_STEP = 1 << 17
@@ -129,12 +132,19 @@ class Executor:
     """`run` may be called from many threads at once, and starts none.
 
     `batch_size` is how many samples a call should get. No loop may pass `loop_steps` steps.
+
+    `is_exact` says that every result has the reference model's bits. It is false where floats are
+    summed, as TOSA leaves the order open: their last bits, and codes cast from them, may differ.
     """
 
     def __init__(self, flatbuffer: bytes, loop_steps: int = Limits.loop_steps) -> None:
         blocks = read_blocks(flatbuffer)
         main = next(iter(blocks.values()))
         self._inputs, self._main = main.inputs, _Program(main, blocks, loop_steps)
+        operators = (op for block in blocks.values() for op in block.operators)
+        self.is_exact = not any(
+            op.kind in _SUMMING and op.result.dtype == "float32" for op in operators
+        )
         sizes = self._main.sizes or [1]
         wanted = _ELEMENTS_A_STEP * len(sizes) // sum(sizes)
         self.batch_size: int = max(min(wanted, _LARGEST_TENSOR // max(sizes), _MOST_SAMPLES), 1)

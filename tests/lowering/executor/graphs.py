@@ -110,11 +110,12 @@ class Cases:
 
 def assert_agrees(flatbuffer, feeds, outputs=None):
     before = [x.copy() for x in feeds]
-    found = Executor(flatbuffer).run(feeds)
+    executor = Executor(flatbuffer)
+    found = executor.run(feeds)
     np.testing.assert_equal(feeds, before)
     for sample in range(len(feeds[0])):
         wanted = consumers.run_reference(flatbuffer, [x[sample] for x in feeds])
         for index, (got, one) in enumerate(zip(found, wanted, strict=True)):
             op = outputs and outputs[index].op
             label = f"{op.name} {op.attrs} {op.operands}" if op else f"output {index}"
-            consumers.assert_same(got[sample], one, label)
+            consumers.assert_same(got[sample], one, executor.is_exact, label)

@@ -103,6 +103,10 @@ def test_floats():
         c.op(kind, [positive, y])
     for kind in ("equal", "greater", "greater_equal"):
         c.op(kind, [x, c.op("maximum", [x, y])], "bool")
+    far = c.feed(np.tile(np.float32([0, 1e-9, -1e-9, 20, -20, 50, -50, 200, -200]), (SAMPLES, 1)))
+    for kind in ("tanh", "sigmoid", "exp", "erf"):
+        c.op(kind, [far])
+    c.op("pow", [c.op("abs", [far]), c.b.const([1.5])])
     c.op("mul", [x, y], shift=0)
     c.op("negate", [x], input_zp=0, output_zp=0)
     c.op("clamp", [x], min_val=-1.5, max_val=np.inf)
