@@ -43,6 +43,7 @@ class Tensor:
 @dataclass(eq=False)
 class Operator:
     kind: str  # a member of the schema's BuiltinOperator
+    layer: str
     inputs: Sequence[Tensor]
     outputs: Sequence[Tensor]
     options: Any = None
@@ -91,7 +92,7 @@ class LiteBuilder:
 
     def call(self, kind: str, inputs: Tensors, out: TensorType, options: Any = None) -> Tensor:
         result = Tensor(out, f"{self.layer}/{kind.lower()}")
-        self.subgraph.operators.append(Operator(kind, inputs, [result], options))
+        self.subgraph.operators.append(Operator(kind, self.layer, inputs, [result], options))
         return result
 
     def elementwise(self, kind: str, xs: Tensors, like: TensorType, options: Any = None) -> Tensor:

@@ -206,7 +206,9 @@ class _RegionConverter:
                 subgraphs.append(inner.run(region, [*region.outputs, *passed * is_loop], results))
         outputs = [Tensor(type, self.b.layer) for type in results]
         kind, table = ("WHILE", schema.WhileOptionsT) if is_loop else ("IF", schema.IfOptionsT)
-        self.b.subgraph.operators.append(Operator(kind, inputs, outputs, table, subgraphs))
+        self.b.subgraph.operators.append(
+            Operator(kind, op.layer, inputs, outputs, table, subgraphs)
+        )
         self.tensors.update(zip(op.results, outputs, strict=False))
 
 

@@ -21,6 +21,11 @@ def write_tflite(graph: Graph, for_npu: bool = False) -> bytes:
     Where there is a choice, it has operators that TFLite Micro runs; `for_npu`, those that Vela
     puts on an Ethos-U. Raises TosaqError with every layer that cannot be written.
     """
+    return write_tflite_with_layers(graph, for_npu)[0]
+
+
+def write_tflite_with_layers(graph: Graph, for_npu: bool = False) -> tuple[bytes, dict[str, str]]:
+    """Also, by the name of each tensor that an operator writes, the layer that it is part of."""
     main = convert_graph(graph, for_npu)
     writer = _FileWriter([*main.inputs, *main.outputs])
     writer.subgraph(main, "main")
@@ -34,7 +39,7 @@ def write_tflite(graph: Graph, for_npu: bool = False) -> bytes:
     )
     model.signatureDefs = [schema.SignatureDefT(inputs, outputs, SIGNATURE)]
     model.description = "tosaq"
-    return pack(model)
+    return pack(model), writer.layers
 
 
 def _needed(subgraph: Subgraph) -> list[Operator]:
@@ -52,6 +57,7 @@ class _FileWriter:
     def __init__(self, ports: list[Tensor]) -> None:
         self.file, self._ports = ModelWriter(), set(ports)
         self._names = Counter(port.name for port in ports)
+        self.layers: dict[str, str] = {}
         self._buffers: dict[bytes, int] = {}
 
     def subgraph(self, source: Subgraph, name: str) -> int:
@@ -71,9 +77,9 @@ class _FileWriter:
         for operator in _needed(source):
             options = operator.options
             if operator.subgraphs:  # the options are then a class that takes their indices
-                layer = operator.outputs[0].name
-                options = options(*(self.subgraph(each, layer) for each in operator.subgraphs))
+                options = options(*(self.subgraph(s, operator.layer) for s in operator.subgraphs))
             inputs, outputs = [*map(place, operator.inputs)], [*map(place, operator.outputs)]
+            self.layers.update((writer.graph.tensors[i].name, operator.layer) for i in outputs)
             builtin = getattr(schema.BuiltinOperator, operator.kind)
             writer.operator(builtin, inputs, outputs, options, version_of(operator))
         writer.graph.outputs = [*map(place, source.outputs)]

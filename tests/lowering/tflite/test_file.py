@@ -11,7 +11,7 @@ from ir.evaluator import Evaluator
 from ir.graph import Op
 from ir.printer import print_graph
 from ir.types import quantized
-from lowering.tflite import LiteFile, check_tflite, ops_micro_lacks
+from lowering.tflite import LiteFile, check_tflite, ops_micro_lacks, write_tflite_with_layers
 from lowering.tflite.convert import conversion_for
 from tests.lowering.bench import CODES
 from tests.lowering.test_control_flow import recurrent_bench
@@ -53,6 +53,10 @@ def test_tensors_are_named_after_layers_and_weights_are_stored_once():
     main = bench.write().model.subgraphs[0]
     names = [main.tensors[op.outputs[0]].name for op in main.operators]
     assert names == [b"first", b"second", b"second_1", b"y"]
+    assert write_tflite_with_layers(bench.graph)[1].items() >= {
+        ("second_1", "second"),
+        ("y", "last"),
+    }
     assert len(bench.content) < 2 * 64 * 64
 
 
