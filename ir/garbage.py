@@ -6,11 +6,13 @@ from contextlib import contextmanager
 
 from ir.graph import Graph
 from ir.ops import Const
+from ir.shared_setting import SharedSetting
 
 _OBJECTS_BETWEEN_COLLECTIONS = 100_000
 _WORTH_A_COLLECTION = 48 << 20  # bytes of weights
 
 
+@SharedSetting
 @contextmanager
 def collecting_seldom() -> Iterator[None]:
     """At its usual pace, the collector takes a sixth of a long graph's time."""

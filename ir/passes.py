@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import Generic, Literal, TypeVar
+from typing import Any, Generic, Literal, TypeVar
 
 from ir.diff import unified_diff
 from ir.errors import TosaqError
@@ -14,6 +14,8 @@ from ir.verifier import verify
 Context = TypeVar("Context")
 PassState = Literal["enabled", "disabled", "fallback"]
 GraphKind = Literal["all", "tf1", "function"]
+Compare = Callable[[str, Graph, Graph], float | None]
+"""Gives the difference between two graphs' results around a pass, or raises if it is too large."""
 
 
 @dataclass(frozen=True)
@@ -32,6 +34,7 @@ class Pass(Generic[Context]):
     applies_to: GraphKind = "all"
     relevant: Callable[[Context], bool] = lambda context: True
     wanted: Callable[[Context], bool] = lambda context: True
+    shares_priority: bool = False  # it is newer than users' passes that may have taken that one
 
 
 class Registry(Generic[Context]):
@@ -51,7 +54,7 @@ class Registry(Generic[Context]):
         for old in self.passes.values():
             if old.name == new.name:
                 raise ValueError(f"the pass {new.name!r} is already registered")
-            if old.priority == new.priority:
+            if old.priority == new.priority and not old.shares_priority:
                 raise ValueError(f"{old.name!r} and {new.name!r} share priority {new.priority}")
         self.passes[new.name] = new
         for name in names:
@@ -82,37 +85,34 @@ class PassRecord:
 
 
 @dataclass
-class PassManager(Generic[Context]):
-    """Runs passes on one graph, and verifies it after each.
-
-    `compare` gives the difference between two graphs' results, or raises if it is too large.
-    """
+class PassManager:
+    """Runs passes on one graph, and verifies it after each."""
 
     graph: Graph
-    context: Context
     states: Mapping[str, PassState]
     warn: Callable[[str, str, str | None], None]
-    compare: Callable[[str, Graph, Graph], float | None] | None = None
 
     def __post_init__(self) -> None:
         self._index, self._lines = 0, print_graph(self.graph)
         self._text, self._ops = "\n".join([*self._lines, ""]), self.graph.count_ops()
 
-    def run(self, each: Pass[Context]) -> PassRecord | None:
+    def run(
+        self, each: Pass[Context], context: Context, compare: Compare | None = None
+    ) -> PassRecord | None:
         """Gives None for a pass that does not apply to this graph."""
-        if each.applies_to not in ("all", self.graph.kind) or not each.relevant(self.context):
+        if each.applies_to not in ("all", self.graph.kind) or not each.relevant(context):
             if self.states.get(each.name, "disabled") != "disabled":
                 detail = f"The pass {each.name!r} does not apply to this model and scheme."
                 self.warn("option_ignored", detail, None)
             return None
-        state = self.states.get(each.name, "enabled" if each.wanted(self.context) else "disabled")
+        state = self.states.get(each.name, "enabled" if each.wanted(context) else "disabled")
         started = time.perf_counter()
         if state == "disabled":
             return self._record(each, "disabled", started, self._lines)
-        compare = self.compare if each.keeps_meaning else None
+        compare = compare if each.keeps_meaning else None
         saved = self.graph.clone() if compare or state == "fallback" else self.graph
         try:
-            rewrites = each.run(self.graph, self.context)
+            rewrites = each.run(self.graph, context)
             lines = print_graph(self.graph)
             if lines != self._lines:
                 verify(self.graph)
@@ -128,7 +128,7 @@ class PassManager(Generic[Context]):
 
     def _record(
         self,
-        each: Pass[Context],
+        each: Pass[Any],
         state: Literal["ran", "disabled", "rolled_back"],
         started: float,
         lines: list[str],

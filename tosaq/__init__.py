@@ -6,23 +6,37 @@ The names in `__all__` are the library. Every other module is internal and may c
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from tosaq import shadowing as _shadowing  # noqa: F401  # first, as it checks the next imports
+
+# isort: split
 from ir.errors import TosaqError
 from ir.limits import Limits
 from tosaq.events import Event
 
 if TYPE_CHECKING:
+    from tosaq.model import load
     from tosaq.options import Options
-    from tosaq.pipeline import register_pass
     from tosaq.result import Result
     from tosaq.run import quantize
+    from tosaq.stages.pipeline import register_pass
 
-__all__ = ["Event", "Limits", "Options", "Result", "TosaqError", "quantize", "register_pass"]
+__all__ = [
+    "Event",
+    "Limits",
+    "Options",
+    "Result",
+    "TosaqError",
+    "load",
+    "quantize",
+    "register_pass",
+]
 
 _LOADED_LATE = {
     "Options": "options",
     "Result": "result",
     "quantize": "run",
-    "register_pass": "pipeline",
+    "register_pass": "stages.pipeline",
+    "load": "model",
 }
 
 

@@ -3,7 +3,7 @@
 from typing import Any
 
 from ir.importers import savedmodel, tflite
-from tosaq.pipeline import registry
+from tosaq.stages.pipeline import registry
 
 
 def describe_passes() -> dict[str, Any]:

@@ -11,6 +11,6 @@ class Event:
     `content` is the IR after a `pass` in UTF-8, or the bytes of an `artifact`.
     """
 
-    name: Literal["pass", "progress", "warning", "artifact"]
+    name: Literal["pass", "progress", "warning", "point", "artifact"]
     data: dict[str, Any]
     content: bytes = b""

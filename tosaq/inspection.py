@@ -6,19 +6,24 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from ir.errors import TosaqError
 from ir.graph import Graph
 from ir.importers.request import ImportRequest, OpenShape
 from ir.importers.savedmodel import source
-from ir.importers.tflite import file
 from ir.importers.tflite.selection import Selection
 from ir.importers.tflite.tensors import holds_codes
 from ir.limits import Limits
-from ir.passes import PassManager
-from tosaq import pipeline
 from tosaq.job import Job
 from tosaq.options import Options
+from tosaq.stages import pipeline
+from tosaq.stages.conversion import Conversion
+from tosaq.stages.driver import END, IMPORTED, Driver
+from tosaq.stages.lowering import Lowering
+from tosaq.stages.planning import choose_plan
+from tosaq.stages.preparing import prepare
+from tosaq.stages.source import ModelFile, read_source
 from tosaq.uploads.models import locate_model
 
 
@@ -44,15 +49,20 @@ class Inspection:
     outputs: list[str] = field(default_factory=list)
     ops: dict[str, int] = field(default_factory=dict)
     needs_calibration: bool | None = None
-    blocker: dict[str, str] | None = None
+    blocker: dict[str, Any] | None = None
 
 
-def inspect_model(model: str | os.PathLike[str], options: Options) -> Inspection:
+def inspect_model(
+    model: str | os.PathLike[str],
+    options: Options,
+    limits: Limits | None = None,
+    scratch: str | os.PathLike[str] | None = None,
+) -> Inspection:
     """Raises TosaqError only for a file that is no model, or options that no model could take."""
     pipeline.registry().check_states(options.passes)
-    with tempfile.TemporaryDirectory() as scratch:
-        path = locate_model(model, Path(scratch), Limits())
-        job = Job(path, options, None, None, Limits(), threads=lambda: 1, emit=lambda event: None)
+    with tempfile.TemporaryDirectory(dir=scratch) as folder:
+        bounds = limits or Limits()
+        job = Job(locate_model(model, Path(folder), bounds), options, bounds)
         found = Inspection("SavedModel" if job.is_saved_model else "TFLite")
 
         class Watched(ImportRequest):
@@ -61,28 +71,33 @@ def inspect_model(model: str | os.PathLike[str], options: Options) -> Inspection
                 found.signature = super().choose_signature(offered)
                 return found.signature
 
-        job.request = Watched(**vars(job.request))
         try:
-            _run_passes(job, found)
+            _run_stages(job, Watched(**vars(job.request)), found)
             found.needs_calibration = False
         except TosaqError as error:
             if error.code == "calibration_required":
                 found.needs_calibration = True
             else:
-                found.blocker = {"code": error.code, "detail": error.detail}
+                found.blocker = {
+                    "code": error.code,
+                    "detail": error.detail,
+                    "suggestion": error.suggestion,
+                }
         return found
 
 
-def _run_passes(job: Job, found: Inspection) -> None:
-    if not job.is_saved_model:
-        _note_tflite(Selection(file.parse(job.model, job.limits), job.request), job.options, found)
-    manager = PassManager(job.graph, job, job.options.passes, job.warn)
-    for each in pipeline.passes_for(job):
-        manager.run(each)
-        if job.is_saved_model and job.graph.metadata:
-            _note_saved_model(job.graph, job.options, found)
-        if each.priority <= pipeline.IMPORTED:
-            job.imported = job.graph.clone()
+def _run_stages(job: Job, request: ImportRequest, found: Inspection) -> None:
+    driver, file = Driver(job, pipeline.passes_for(job)), ModelFile.open(job.model, request)
+    if file.selection:
+        _note_tflite(file.selection, job.options, found)
+    for each in driver.take(IMPORTED):
+        driver.run(each, file)
+        if job.is_saved_model and driver.graph.metadata:
+            _note_saved_model(driver.graph, job.options, found)
+    conversion = Conversion(job, read_source(driver, file))
+    prepare(driver, conversion)
+    draft = choose_plan(driver, conversion)
+    driver.run_until(END, Lowering(conversion, draft.plan if draft else None))
 
 
 def _note_tflite(selection: Selection, options: Options, found: Inspection) -> None:

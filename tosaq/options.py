@@ -10,12 +10,13 @@ from tosaq.strict import Strict
 from tosaq.uploads.preprocess import Preprocess
 
 Size = Annotated[int, Field(ge=1, lt=2**31)]
+Decibels = Annotated[float, Field(gt=0, le=120)]
 
 
 class Rule(Strict):
     """Overrides for the layers that it matches. Where rules overlap, the later one wins."""
 
-    match: str = Field(description="A layer name, an op type, or a pattern with * and ?.")
+    match: str = Field(description="A layer's name or #id, an op type, or a pattern with * and ?.")
     precision: Literal["int8", "int16"] | None = Field(None, description="Of the layer's output.")
     weights: Literal["per_channel", "per_tensor"] | None = Field(
         None, description="One weight scale for each output channel, or one for all."
@@ -42,8 +43,8 @@ class Options(Strict):
         "balanced",
         description="fast is min/max; best tries every method and keeps what helps.",
     )
-    min_sqnr_db: float | None = Field(
-        None, gt=0, le=120, description="Widen tensors to int16 until the outputs reach this SQNR."
+    min_sqnr_db: Decibels | Annotated[dict[str, Decibels], Field(min_length=1)] | None = Field(
+        None, description="Widen tensors to int16 until every output, or each named one, has it."
     )
     max_top1_drop: float | None = Field(
         None,
@@ -72,7 +73,10 @@ class Options(Strict):
     )
     verify_samples: Literal["auto"] | Annotated[int, Field(ge=0)] = Field(
         "auto",
-        description="Samples to run on the reference model: about a second's worth; 0 skips.",
+        description="Samples to judge on: all the evaluation data, or else 32 or more; 0 skips.",
+    )
+    import_check: bool = Field(
+        True, description="Check the import of a SavedModel against TensorFlow, where allowed."
     )
     stateful: bool = Field(False, description="Carry a fused LSTM's state from call to call.")
     check_passes: bool = Field(
@@ -82,9 +86,13 @@ class Options(Strict):
         None, description="How to turn image files into samples. Never guessed."
     )
 
+    @property
+    def has_goal(self) -> bool:
+        return (self.min_sqnr_db, self.max_top1_drop) != (None, None)
+
     @model_validator(mode="after")
     def _can_judge_its_goal(self) -> "Options":
-        if self.verify_samples == 0 and (self.min_sqnr_db, self.max_top1_drop) != (None, None):
+        if self.verify_samples == 0 and self.has_goal:
             raise ValueError("a goal is judged by verification, so verify_samples cannot be 0")
         return self
 

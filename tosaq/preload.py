@@ -3,11 +3,20 @@
 import gc
 from importlib import import_module
 
-from tosaq import pipeline, report, threads
+from lowering.tosa.executor import compile_kernels
+from tosaq import report, threads
+from tosaq.stages import pipeline
 
-for name in ("tosaq.run", "ir.importers.savedmodel.reader", "scipy.special"):
+for name in (
+    "tosaq.run",
+    "tosaq.inspection",
+    "ir.importers.savedmodel.reader",
+    "ir.importers.savedmodel.import_check",
+    "scipy.special",
+):
     import_module(name)
 pipeline.registry()
 report.tool_versions()
 threads.native_pools()
+compile_kernels()
 gc.freeze()  # or each child's collections would copy every page of these modules

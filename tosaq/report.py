@@ -6,8 +6,6 @@ from typing import Any
 
 from ir.graph import Graph, Value
 from quant.measure.samples import initial_states
-from quant.measure.scores import Scores
-from tosaq.job import Job
 
 FORMAT_VERSION = 1
 _TOOLS = ("tosaq", "tosa-tools", "ai-edge-litert", "numpy")
@@ -51,21 +49,3 @@ def _port(name: str, value: Value) -> dict[str, Any]:
         "scale": type.scale if type.quant else None,
         "zero_point": type.zero_point if type.quant else None,
     }
-
-
-def goal_verdict(job: Job, scores: Scores | None, int16_share: float) -> dict[str, Any] | None:
-    """Met only on samples that no pass has seen, and by a margin for how few they are."""
-    if job.goal is None or scores is None:
-        return None
-    is_unseen = job.samples.judged_kind in ("evaluation", "held_out")
-    met = is_unseen and job.goal.is_met(scores)
-    if not met:
-        found = f"{scores.mean_db:.1f} dB ({scores.assured_db():.1f} with its margin)"
-        if job.goal.max_top1_drop is not None:
-            found += f" and a top-1 drop of at most {scores.assured_drop():.1f} points"
-        way_out = "Lower it, or send more samples, which narrows the margin."
-        if not is_unseen:
-            way_out = "No sample was left unseen to judge it: send more, or evaluation data."
-        detail = f"The goal is not met: {scores.count} samples show {found}. {way_out}"
-        job.warn("goal_not_met", detail)
-    return {"met": met, "sqnr_db": round(scores.mean_db, 2), "int16_share": int16_share}

@@ -4,9 +4,11 @@ import os
 from contextlib import AbstractContextManager
 from functools import cache
 from importlib import import_module
-from typing import Any, Literal
+from typing import Any
 
 from threadpoolctl import ThreadpoolController
+
+from ir.shared_setting import SharedSetting
 
 
 def available_cores() -> int:
@@ -15,12 +17,12 @@ def available_cores() -> int:
 
 @cache
 def native_pools() -> Any:
-    """NumPy's BLAS and the reference model's OpenMP. Only loaded libraries can be found."""
-    for name in ("numpy", "tosa_tools.tosa_reference_model"):
-        import_module(name)
+    import_module("numpy")  # only the libraries that are loaded can be found
     return ThreadpoolController()
 
 
-def limit_threads(api: Literal["blas", "openmp"], count: int) -> AbstractContextManager[object]:
-    limited: AbstractContextManager[object] = native_pools().limit(limits=count, user_api=api)
+@SharedSetting
+def one_blas_thread() -> AbstractContextManager[object]:
+    """BLAS gives other bits on other thread counts, so it gets one; samples run side by side."""
+    limited: AbstractContextManager[object] = native_pools().limit(limits=1, user_api="blas")
     return limited

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from ir import ops
 from ir.graph import Graph
 
+# Fitted to XNNPACK and NumPy on one core of a 2025 server. Only their rough size matters.
 _SECONDS_A_CALL, _SECONDS_A_MULTIPLY, _SECONDS_AN_ELEMENT = 2e-5, 4e-11, 2e-9
-_SECONDS_A_WEIGHT = 3e-10  # to fetch it, which outlasts a layer's one use of it
+_SECONDS_A_WEIGHT = 3e-10  # a dense layer waits for memory, not for its multiplier
 
 
 @dataclass(frozen=True)

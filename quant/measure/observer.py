@@ -8,9 +8,9 @@ import numpy as np
 
 from ir.graph import Graph, Value
 from ir.types import Array
-from quant.bench import Bench
 from quant.measure.runner import Runner
 from quant.measure.samples import Subset
+from quant.measure.workers import Workers
 
 Summary = TypeVar("Summary")
 
@@ -22,7 +22,7 @@ def observe(
     names: Collection[str],
     summarize: Callable[[str, Array], Summary],
     samples: Subset,
-    bench: Bench,
+    workers: Workers,
     stage: str,
     parallel: bool,
 ) -> Iterator[list[tuple[str, Summary]]]:
@@ -56,4 +56,4 @@ def observe(
             flush(name)
         return found
 
-    return bench.map(stage, run, samples.rows, parallel)
+    return workers.map(stage, run, samples.rows, parallel)

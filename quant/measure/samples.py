@@ -44,6 +44,9 @@ class Subset:
     def first(self, count: int) -> "Subset":
         return self.split(count)[0]
 
+    def in_order(self) -> "Subset":
+        return Subset(self.source, tuple(sorted(self.rows)), self.states)
+
 
 def with_states(sample: Sample, states: dict[int, Array]) -> Sample:
     inputs = list(sample)

@@ -1,1 +1,1 @@
-"""The accuracy methods. Each is a pass of its own."""
+"""The accuracy methods. Each is `(FloatModel, Statistics, Plan) -> Plan`, and changes nothing."""

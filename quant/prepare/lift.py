@@ -9,12 +9,12 @@ from ir.builder import Builder
 from ir.expansions import expand
 from ir.graph import Graph, Op, Value
 from ir.rewrite import apply_rules, erase_dead, producer, rewrites, sole_producer
+from quant.measure.extremes import SENTINEL
+from quant.plan.groups import activations
 from quant.prepare import recognize
 from quant.prepare.matching import cluster, cone, is_sealed, per_channel_constant, scalar_constant
 from quant.prepare.prepare_lifting import fold_constant
 from quant.prepare.trained import absorb_quantize, drop_dequantize
-from quant.survey import SENTINEL
-from quant.tensors import activations
 
 
 def _is_chainable(op: Op) -> bool:

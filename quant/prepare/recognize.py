@@ -91,7 +91,7 @@ def _compact(values: Array) -> Array:
 def _is_homogeneous(op: Op) -> bool:
     """Whether op(s x) = s op(x) for all s > 0."""
     constants = sum(isinstance(value.op, ops.Const) for value in op.operands)
-    bounds = (op.low, op.high) if isinstance(op, ops.Clamp) else getattr(op, "clamp", None) or ()
+    bounds = op.bounds or ()
     if op.result.type.dtype != "float32" or any(0 < abs(bound) < math.inf for bound in bounds):
         return False
     if isinstance(op, ops.Add | ops.Sub | ops.Maximum | ops.Minimum | ops.Mul):

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 _COMMANDS = {
     "quantize": ("quantize", "Convert a model to integer TOSA, here or on a server."),
     "inspect": ("inspect", "Show a model's inputs and ops, what blocks it, and the data it needs."),
-    "run": ("run", "Run a job's model.tosa on real values, on Arm's reference model."),
+    "run": ("run", "Run a job's model.tosa on real values."),
     "serve": ("serve", "Start the API, the page and a pool of workers."),
     "worker": ("serve", "Start workers only, on a shared database and store."),
 }

@@ -1,9 +1,10 @@
-"""`tosaq run`: a job's model.tosa on Arm's reference model, with real values in and out."""
+"""`tosaq run`: a job's model.tosa run exactly, with real values in and out."""
 
 import argparse
 import json
 import tempfile
 import zipfile
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -12,12 +13,13 @@ from numpy.typing import NDArray
 from rich.progress import track
 
 from service.cli import flags, terminal
-from tosaq import Limits
+from tosaq import Limits, TosaqError
 from tosaq.options import parse_options
 from tosaq.uploads.samples import Port, SampleSource
 
 Outputs = dict[str, NDArray[Any]]
 _SHOWN_SAMPLES, _SHOWN_VALUES = 5, 12
+_BATCHES_AT_ONCE = 16  # enough for all cores, and few enough to show progress
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -32,25 +34,30 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from tosaq.verify.artifact import Artifact, top1_percent
+    from tosaq.model import Model, read_artifact, top1_percent
 
     try:
-        report = json.loads((arguments.folder / "report.json").read_bytes())
-        artifact = Artifact((arguments.folder / "model.tosa").read_bytes(), report)
-        ports = _fed_ports(report)
-    except (OSError, ValueError, LookupError, TypeError) as error:
-        arguments.usage_error(f"DIR needs the model.tosa and report.json of one job: {error}")
+        artifact = read_artifact(arguments.folder)
+    except TosaqError as error:
+        arguments.usage_error(f"DIR: {error}")
+    model, report = Model(artifact), artifact.ports
+    ports = _fed_ports(report)
     preprocess = flags.read_options(arguments).preprocess
     preprocess = preprocess or parse_options(report["options"]).preprocess
 
     with tempfile.TemporaryDirectory() as scratch:
         source = SampleSource(arguments.inputs, "input", preprocess, Path(scratch), Limits())
-        samples, names = source.bind(ports), [port.name for port in ports]
+        samples, results = source.bind(ports), []
+        for _, detail in samples.warnings:
+            terminal.line(terminal.err, terminal.text(detail, "yellow"))
+        size = 1 if report["states"] else artifact.runner.batch_size * _BATCHES_AT_ONCE
         is_quiet = not terminal.err.is_terminal
-        shown = track(samples, "running", console=terminal.err, transient=True, disable=is_quiet)
-        fed = (dict(zip(names, sample, strict=True)) for sample in shown)
-        results = artifact.run(fed, streaming=arguments.streaming)
-    outputs = {name: np.stack([result[name] for result in results]) for name in results[0]}
+        starts = range(0, len(samples), size)
+        for at in track(starts, "running", console=terminal.err, transient=True, disable=is_quiet):
+            results.append(model.run_batch(artifact.batch_of(samples[at : at + size])))
+            if not arguments.streaming:
+                model.reset()
+    outputs = {name: np.concatenate([result[name] for result in results]) for name in results[0]}
 
     first = outputs[report["outputs"][0]["name"]]
     top1 = None if samples.labels is None else top1_percent(first, samples.labels)
@@ -63,7 +70,7 @@ def run(arguments: argparse.Namespace) -> None:
         terminal.show_rows(_summary(outputs, top1, arguments.out))
 
 
-def _fed_ports(report: dict[str, Any]) -> list[Port]:
+def _fed_ports(report: Mapping[str, Any]) -> list[Port]:
     states = {state["input"] for state in report["states"]}
     return [
         Port(p["name"], tuple(p["shape"]), np.dtype("float32" if p["scale"] else p["dtype"]))

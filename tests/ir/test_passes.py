@@ -27,7 +27,7 @@ def breaking(graph, context):
 def run(each, state=None, kind="function"):
     graph, warnings = build(lambda b, x: b.emit(ops.Tanh(), x), (4,)), []
     graph.kind, states = kind, {each.name: state} if state else {}
-    record = PassManager(graph, None, states, lambda *warning: warnings.append(warning)).run(each)
+    record = PassManager(graph, states, lambda *warning: warnings.append(warning)).run(each, None)
     return graph, record, [code for code, _, _ in warnings]
 
 

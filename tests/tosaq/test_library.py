@@ -12,8 +12,8 @@ from ir.rewrite import apply_rules, rewrites
 from tests.tflite_cases import CASES
 from tests.tflite_files import LiteFile
 from tests.tosaq.models import IMAGE, convert, images, judged, warned
-from tosaq import pipeline
 from tosaq.catalog import describe_passes
+from tosaq.stages import pipeline
 
 
 @pytest.fixture

@@ -1,16 +1,20 @@
-"""Runs a model.tosa on Arm's reference model, with real values in and out."""
+"""A converted model with its interface, which runs on real values."""
 
-import os
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ir.errors import TosaqError
-from ir.native import quiet_native_code
+from ir.limits import Limits
 from ir.types import Array, TensorType, quantized
-from lowering.tosa.chunks import ChunkedModel
-from quant.measure.scores import top_class
+
+if TYPE_CHECKING:
+    from lowering.tosa.executor import Executor
+
+Arrays = dict[str, Array]
+"""By port name. In a batch, axis 0 counts the samples, in front of the port's own shape."""
 
 
 def _port_types(ports: list[dict[str, Any]]) -> dict[str, TensorType]:
@@ -22,50 +26,67 @@ def _port_types(ports: list[dict[str, Any]]) -> dict[str, TensorType]:
     }
 
 
-def top1_percent(outputs: Array, labels: Array) -> float:
-    return 100 * float(np.mean([top_class(output) for output in outputs] == labels))
-
-
+@dataclass(frozen=True, eq=False)
 class Artifact:
-    """A flatbuffer, with the interface that its report declares."""
+    """The bytes of a model, and the `inputs`, `outputs` and `states` that its report declares."""
 
-    def __init__(self, flatbuffer: bytes, report: Mapping[str, Any]) -> None:
-        self._pieces, self._states = ChunkedModel(flatbuffer), report["states"]
-        self._inputs, self._outputs = _port_types(report["inputs"]), _port_types(report["outputs"])
+    content: bytes
+    ports: Mapping[str, Any]
+    loop_steps: int = Limits.loop_steps
 
-    def run(
-        self, samples: Iterable[Mapping[str, Array]], streaming: bool = False
-    ) -> list[dict[str, Array]]:
-        """With `streaming`, each call takes the last one's state. A sample may give a state too."""
-        state = {}
-        for each in self._states:
-            type = self._inputs[each["input"]]
-            state[each["input"]] = np.resize(each["initial"], type.shape).astype(type.dtype)
-        rows = []
+    @cached_property
+    def inputs(self) -> dict[str, TensorType]:
+        return _port_types(self.ports["inputs"])
+
+    @cached_property
+    def outputs(self) -> dict[str, TensorType]:
+        return _port_types(self.ports["outputs"])
+
+    @cached_property
+    def fed(self) -> list[str]:
+        """The inputs that are no state."""
+        return [name for name in self.inputs if name not in self.initial_state]
+
+    @cached_property
+    def initial_state(self) -> Arrays:
+        """As a batch of one."""
+        return {
+            state["input"]: np.resize(state["initial"], (1, *type.shape)).astype(type.dtype)
+            for state in self.ports["states"]
+            for type in [self.inputs[state["input"]]]
+        }
+
+    @cached_property
+    def runner(self) -> "Executor":
+        from lowering.tosa.executor import Executor  # late: it loads Numba
+
+        return Executor(self.content, self.loop_steps)
+
+    def encode(self, reals: Mapping[str, Array], state: Arrays) -> list[Array]:
+        """A batch's stored inputs. Its samples all start from `state`, unless they give one."""
+        count = len(next(iter(reals.values()))) if reals else 1
+        return [
+            type.encode(reals[name]).reshape(count, *type.shape)
+            if name in reals
+            else state[name].repeat(count, 0)
+            for name, type in self.inputs.items()
+        ]
+
+    def step(self, reals: Mapping[str, Array], state: Arrays) -> tuple[Arrays, Arrays]:
+        """A batch's real outputs, and the state after its last sample."""
+        stored = dict(zip(self.outputs, self.runner.run(self.encode(reals, state)), strict=True))
+        after = {each["input"]: stored[each["output"]][-1:] for each in self.ports["states"]}
+        return {name: type.decode(stored[name]) for name, type in self.outputs.items()}, after
+
+    def run(self, samples: Iterable[Mapping[str, Array]], streaming: bool = False) -> list[Arrays]:
+        """Sample by sample. With `streaming`, each takes the last one's state."""
+        rows, state = [], self.initial_state
         for sample in samples:
-            fed = {k: t.encode(sample[k]) for k, t in self._inputs.items() if k in sample}
-            stored = self._call(state | fed)
-            if streaming:
-                state = {each["input"]: stored[each["output"]] for each in self._states}
-            rows.append({name: type.decode(stored[name]) for name, type in self._outputs.items()})
+            outputs, after = self.step({k: np.asarray(x)[None] for k, x in sample.items()}, state)
+            state = after if streaming else state
+            rows.append({name: x[0, ...] for name, x in outputs.items()})
         return rows
 
-    def _call(self, stored: Mapping[str, Array]) -> dict[str, Array]:
-        feed = [stored[name].reshape(type.shape) for name, type in self._inputs.items()]
-        pairs = zip(self._outputs.items(), self._pieces.run(_run, feed), strict=True)
-        return {name: np.asarray(x).astype(t.dtype).reshape(t.shape) for (name, t), x in pairs}
-
-
-def _run(flatbuffer: bytes, inputs: Sequence[Array]) -> Sequence[Array]:
-    os.environ["TOSA_MODEL_NO_BACKTRACE"] = "1"  # or it attaches a debugger on an error
-    from tosa_tools import tosa_reference_model as reference
-
-    with quiet_native_code():
-        outputs, status = reference.run(flatbuffer, [np.array(x, order="C") for x in inputs])
-    if status != reference.GraphStatus.TOSA_VALID:
-        raise TosaqError(
-            "verification_failed",
-            f"Arm's reference model gave {status.name} for model.tosa. An index may be out of "
-            "range or repeated, or an integer divisor zero: check the samples, or send some.",
-        )
-    return list(outputs)
+    def batch_of(self, samples: Sequence[Sequence[Array]]) -> Arrays:
+        """Of samples that hold one array for each fed input."""
+        return {name: np.stack([each[i] for each in samples]) for i, name in enumerate(self.fed)}

@@ -1,0 +1,192 @@
+"""Estimates how much of the outputs' error each tensor and each layer's weights cause.
+
+The outputs are projected on random signs, and that number is differentiated. The mean square of a
+gradient times an error is then the error's energy at the outputs (Hutchinson's estimator). Each
+output and part is divided by its own energy first, so all figures are shares of the signal.
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from ir import ops
+from ir.graph import Graph, Value
+from ir.types import Array
+from quant.float_model import logits_of, results_of
+from quant.measure.derivatives import before_clamp
+from quant.measure.gradients import Differentiator, Step, Tape, operands_of
+from quant.measure.parts import parts_of
+from quant.measure.runner import Runner
+from quant.measure.samples import Subset
+from quant.measure.scores import columns_of, energy, softened, unlike_parts
+from quant.measure.workers import Workers
+
+Measure = Callable[[Step, Array], Iterator[tuple[str, Array]]]
+"""Given a step and its gradient, yields arrays by key. They are averaged over the samples."""
+
+
+@dataclass(frozen=True, eq=False)
+class Projection:
+    """Runs a float graph forward and backward on samples."""
+
+    graph: Graph
+    samples: Subset
+    workers: Workers
+    is_parallel: bool
+
+    def mean_of(self, measure: Measure, stage: str, count: int) -> dict[str, Array]:
+        """Over the first `count` samples."""
+        differentiator, rows = Differentiator(self.graph), self.samples.rows[:count]
+        scales = self._scales
+
+        def run(row: int) -> list[tuple[str, Array]]:
+            tape, found = differentiator.record(self.samples.read(row)), list[tuple[str, Array]]()
+            seeds = self._seeds(tape, scales, np.random.default_rng(row))
+            differentiator.run_backward(tape, seeds, lambda *seen: found.extend(measure(*seen)))
+            return found
+
+        sums: dict[str, Array] = defaultdict(lambda: np.zeros(()))
+        for found in self.workers.map(stage, run, rows, self.is_parallel):
+            for key, each in found:
+                sums[key] = sums[key] + np.nan_to_num(each, posinf=0, neginf=0) / len(rows)
+        return dict(sums)
+
+    @cached_property
+    def _ends(self) -> dict[str, Value]:
+        """By output, the real value that decides it: for a class id, the scores before it."""
+        ends = {}
+        for name, value in results_of(self.graph).items():
+            while not value.type.is_real and value.op and value.op.operands:
+                value = value.op.operands[0]
+            if value.type.is_real:
+                ends[name] = value
+        return ends
+
+    @cached_property
+    def _scales(self) -> dict[str, tuple[Array, float]]:
+        """By output: each element's weight, and that of the softened logits before a softmax."""
+        ends, logits = self._ends, logits_of(self.graph)
+        is_own = {name: value is ends.get(name) for name, value in results_of(self.graph).items()}
+        columns = columns_of(ends, (part for part in parts_of(self.graph) if is_own[part.output]))
+        runner = Runner(self.graph, {*ends.values()})
+
+        def run(row: int) -> Array:
+            seen: dict[Value, Array] = {}
+
+            def hook(value: Value, x: Array) -> Array:
+                x = value.type.snap(x) if value.type.quant else x
+                if value in ends.values():
+                    seen[value] = x.copy()
+                return x
+
+            runner.run(self.samples.read(row), hook)
+            outputs = {k: seen.get(v, np.zeros(v.shape, np.float32)) for k, v in ends.items()}
+            slopes = [_slopes(outputs[k].reshape(v.shape)) for k, v in logits.items()]
+            return np.hstack([[energy(column.of(outputs)) for column in columns], *slopes])
+
+        totals = np.mean(list(self.workers.map("", run, self.samples.rows, self.is_parallel)), 0)
+        energies, slopes = totals[: len(columns)], totals[len(columns) :].reshape(-1, 2)
+        weights = {name: np.zeros(value.shape, np.float32) for name, value in ends.items()}
+        for column, total, counts in zip(
+            columns, energies, unlike_parts(columns, energies), strict=True
+        ):
+            if counts and total > 0:
+                column.of(weights)[...] += min(1 / total, 1e30)
+        ratios = {
+            k: real / max(soft, 1e-30) for k, (real, soft) in zip(logits, slopes, strict=True)
+        }
+        return {k: (np.sqrt(each), math.sqrt(ratios.get(k, 0))) for k, each in weights.items()}
+
+    def _seeds(
+        self, tape: Tape, scales: Mapping[str, tuple[Array, float]], rng: np.random.Generator
+    ) -> dict[Value, Array]:
+        """A softmax is seeded at its logits, as if softened, and as strongly as it really is."""
+        logits, seeds = logits_of(self.graph), dict[Value, Array]()
+        found = {step.value: step.result for step in tape}
+        for name, value in self._ends.items():
+            weights, ratio = scales[name]
+            seed = weights * rng.choice(np.array([-1, 1], np.float32), value.shape)
+            if name in logits and logits[name] in found:
+                value = logits[name]
+                roots = softened(found[value])
+                seed = seed.reshape(value.shape) * roots * np.float32(ratio)
+                seed -= roots**2 * seed.sum(-1, keepdims=True)
+            seeds[value] = seeds.get(value, 0) + seed
+        return seeds
+
+    def output_weights(self) -> dict[Value, Array]:
+        """For each softmax output, which no gradient reaches, its elements' weights."""
+        logits = logits_of(self.graph)
+        return {v: self._scales[name][0] for name, v in self._ends.items() if name in logits}
+
+
+def _slopes(shares: Array) -> Sequence[float]:
+    """What unit noise on the logits gives: at the softmax, and at the softened one."""
+    squares = (shares**2).sum(-1, keepdims=True)
+    real = (shares**2 * (1 - 2 * shares + squares)).sum()
+    soft = np.sqrt(shares) / np.sqrt(shares).sum(-1, keepdims=True)
+    return float(real), float((soft * (1 - soft)).sum())
+
+
+def channel_sums(x: Array) -> Array:
+    return np.asarray(x.reshape(-1, x.shape[-1] if x.ndim else 1).sum(0))
+
+
+def weight_gradient(step: Step, gradient: Array, mean_input: Array | float) -> Array:
+    """Of a layer's middle tap, as [group, filter, channel of the group]. The other taps are alike.
+
+    The input's mean is left out, as bias correction makes good what it adds.
+    """
+    layer = step.value.op
+    assert isinstance(layer, ops.Weighted)
+    x, weights = operands_of(step)[0] - mean_input, layer.weights.shape
+    gradient, groups = before_clamp(layer, gradient, step.result), 1
+    if isinstance(layer, ops.Conv):
+        middle, groups = [k // 2 for k in weights[1:-1]], layer.groups
+        x = layer.windows(x, weights[1:-1])[..., *middle, :]
+    elif isinstance(layer, ops.TransposeConv):
+        down, across = layer.stride
+        gradient = gradient[:, ::down, ::across][:, : x.shape[1], : x.shape[2]]
+        x = x[:, : gradient.shape[1], : gradient.shape[2]]
+    x, gradient = (
+        x.reshape(-1, groups, weights[-1]),
+        gradient.reshape(-1, groups, weights[0] // groups),
+    )
+    if weights[-1] == 1:
+        return np.asarray(np.einsum("rgf,rg->gf", gradient, x[..., 0])[..., None])
+    return np.asarray(gradient.transpose(1, 2, 0) @ x.transpose(1, 0, 2))
+
+
+@dataclass(frozen=True)
+class Importance:
+    """The output error, as a share of the signal, that noise of variance 1 gives."""
+
+    of_channels: Mapping[str, Array]  # by value; exact zeros are left out, as no grid moves them
+    of_filters: Mapping[str, Array]  # by layer: on all the weights of each output channel
+    of_inputs: Mapping[str, Array]  # by layer: on all the weights that read each input channel
+
+
+def measure_importance(
+    projection: Projection,
+    count: int,
+    layers: Mapping[str, ops.Weighted],
+    means: Mapping[str, Array],
+) -> Importance:
+    """`means` are those of what the layers read, by channel."""
+
+    def measure(step: Step, gradient: Array) -> Iterator[tuple[str, Array]]:
+        name = step.value.name
+        moved = gradient * (step.result != 0)
+        yield f"c{name}", channel_sums(moved * moved)
+        if name in layers:
+            squares = weight_gradient(step, gradient, means.get(layers[name].x.name, 0)) ** 2
+            taps = math.prod(layers[name].weights.shape[1:-1])
+            yield f"f{name}", squares.sum(2).ravel() * taps
+            yield f"i{name}", squares.sum(1).ravel() * taps
+
+    found = projection.mean_of(measure, "measure", count)
+    return Importance(*({k[1:]: x for k, x in found.items() if k[0] == kind} for kind in "cfi"))

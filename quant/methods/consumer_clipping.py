@@ -1,0 +1,45 @@
+"""Consumer clipping: where every reader is a function that flattens out, the ends need no codes."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from ir import ops
+from ir.evaluator import evaluate_op
+from ir.graph import Op
+from ir.types import Array, Bounds, TensorType
+from quant.float_model import FloatModel
+from quant.measure.statistics import Statistics
+from quant.plan.plan import INT16_HEADROOM, Plan, ScaleGroup
+from quant.plan.weights import planned_type
+
+_GRID = 4096  # points at which a reader is tried; sixteen to each of int8's steps
+
+
+def consumer_clipping(model: FloatModel, statistics: Statistics, plan: Plan) -> Plan:
+    def clipped(group: ScaleGroup) -> ScaleGroup:
+        users = model.users(group.names)
+        if not users or not all(isinstance(op, ops.Pointwise) for op in users):
+            return group
+        if any(op.result.name in plan.factors.sources for op in users):
+            return group  # that copy has become a product
+        grid = np.linspace(*group.observed, _GRID) * INT16_HEADROOM
+        parts = [_varying_part(op, planned_type(op.result, plan), grid) for op in users]
+        lows, highs = zip(*parts, strict=True)
+        low, high = max(min(lows), group.visible[0]), min(max(highs), group.visible[1])
+        return replace(group, visible=(low, high))
+
+    return plan.with_groups(clipped)
+
+
+def _varying_part(op: Op, stored: TensorType, grid: Array) -> Bounds:
+    curve = evaluate_op(op, [grid])
+    # A sixteen-bit reader keeps twelve bits: more would only coarsen its table.
+    tolerance = stored.scale * (8 if stored.dtype == "int16" else 0.25)
+    ends = []
+    for direction, far in ((1, -math.inf), (-1, math.inf)):
+        xs, ys = grid[::direction], curve[::direction]
+        flat = int(np.argmin(np.abs(ys - ys[0]) <= tolerance))
+        ends.append(float(xs[flat - 1]) if flat > _GRID // 32 else far)
+    return (ends[0], ends[1]) if ends[0] < ends[1] else (-math.inf, math.inf)

@@ -1,0 +1,66 @@
+"""MSE ranges: trades the error of clipping an int8 tensor's rare extremes against that of rounding.
+
+See Nagel et al., "A White Paper on Neural Network Quantization" (2021), on range setting.
+"""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from ir.types import Array, Bounds
+from quant.float_model import FloatModel, logits_of
+from quant.measure.statistics import Histogram, Statistics
+from quant.plan.plan import Plan, ScaleGroup
+
+_SHARES = np.linspace(1, 0.2, 33)  # of each end of the range that are tried
+
+
+def mse_ranges(
+    model: FloatModel,
+    statistics: Statistics,
+    plan: Plan,
+    clip_weight: float = 4,
+    everywhere: bool = True,
+) -> Plan:
+    """Clipping hurts more than its energy says, as it is no random noise: hence `clip_weight`.
+
+    Inputs, outputs and logits keep their extremes, unless a rule says otherwise. Without
+    `everywhere`, only the layers that a rule names are clipped.
+    """
+    scaled = statistics.under(plan.factors)
+    logits = {value.name for value in logits_of(model.graph).values()}
+
+    def chosen(group: ScaleGroup) -> ScaleGroup:
+        usual = everywhere and not group.is_interface and logits.isdisjoint(group.names)
+        rule = plan.policy.overrides.of("range", group.layers, group.names)
+        if group.dtype != "int8" or not (rule == "least_error" if rule else usual):
+            return group
+        found = [scaled.histograms.get(name) for name in group.watched]
+        if None in found:
+            return group
+        return replace(group, clipped=_least_error(group, list(filter(None, found)), clip_weight))
+
+    return plan.with_groups(chosen)
+
+
+def _least_error(group: ScaleGroup, histograms: list[Histogram], clip_weight: float) -> Bounds:
+    low, high = group.type.real_range
+    centres = np.concatenate([each.centres for each in histograms]).clip(low, high)
+    counts = np.concatenate([each.counts for each in histograms]).astype(float)
+    lows, highs = low * _SHARES, high * _SHARES
+    below, above = _beyond(-centres, counts, -lows), _beyond(centres, counts, highs)
+    rounding = ((highs - lows[:, None]) / 255) ** 2 / 12 * counts.sum()
+    error = rounding + clip_weight * (below[:, None] + above)
+    i, j = np.unravel_index(error.argmin(), error.shape)
+    return float(lows[i]) if i else -math.inf, float(highs[j]) if j else math.inf
+
+
+def _beyond(values: Array, counts: Array, limits: Array) -> Array:
+    """For each limit, the sum of (value - limit)² over the values above it."""
+    order = np.argsort(-values, kind="stable")
+    values, counts = values[order], counts[order]
+    terms = np.array([counts, counts * values, counts * values**2])
+    sums = np.hstack([np.zeros((3, 1)), terms.cumsum(1)])
+    count, first, second = sums[:, np.searchsorted(-values, -limits)]
+    return np.asarray(second - 2 * limits * first + limits**2 * count)

@@ -1,0 +1,86 @@
+"""The steps of a layer's weights: as fine as int8 allows, and coarse enough that sums fit."""
+
+import numpy as np
+
+from ir import ops
+from ir.errors import TosaqError
+from ir.graph import Value
+from ir.types import Array, Quantization, TensorType
+from quant.plan.plan import Plan
+
+# Half of the accumulator's range is the bias's, and half the products'.
+_INT32_ROOM = 2.0**30
+_BLOCK = 1 << 20
+
+
+def planned_type(value: Value, plan: Plan) -> TensorType:
+    group = plan.group_of.get(value.name)
+    return group.type if group else value.type
+
+
+def is_per_tensor(layer: ops.Weighted, plan: Plan) -> bool:
+    rule = plan.policy.overrides.of("weights", [layer.layer], [layer.result.name])
+    return bool(rule == "per_tensor")
+
+
+def weight_scales(layer: ops.Weighted, plan: Plan) -> Array:
+    """One for each output channel, though all alike where a rule asks for one scale."""
+    weights = np.asarray(ops.constant(layer.weights))
+    axes = tuple(range(1, weights.ndim))
+    peaks = np.maximum(weights.max(axes), -weights.min(axes)).astype(np.float64)
+    if not np.isfinite(peaks).all():
+        detail = (
+            f"The weights of {layer.layer!r} hold NaN or infinity. Export a model that is sound."
+        )
+        raise TosaqError("invalid_model", detail)
+    scales = np.maximum(peaks / _trained_steps(weights, peaks), least_scales(layer, plan))
+    reads_int8 = planned_type(layer.x, plan).dtype == "int8"
+    if reads_int8 and weights[0].size * 127 * 255 > _INT32_ROOM:
+        scales = np.maximum(scales, np.abs(weights).sum(axes) * 2 * 255 / _INT32_ROOM)
+    if is_per_tensor(layer, plan):
+        scales = np.full_like(scales, scales.max())
+    return scales
+
+
+def least_scales(layer: ops.Weighted, plan: Plan) -> Array:
+    """What lets each bias fit, and keeps a dead channel's rescale within TOSA's shifts."""
+    bias = np.abs(np.asarray(ops.constant(layer.bias), np.float64))
+    if not np.isfinite(bias).all():
+        detail = f"The bias of {layer.layer!r} holds NaN or infinity. Export a model that is sound."
+        raise TosaqError("invalid_model", detail)
+    x, finest = planned_type(layer.x, plan), planned_type(layer.result, plan).scale * 2.0**-30
+    room = _INT32_ROOM if x.dtype == "int8" else 2.0 ** (plan.policy.capabilities.bias_bits - 2)
+    return np.asarray(np.maximum(bias / room, finest) / x.scale)
+
+
+def _trained_steps(weights: Array, peaks: Array) -> Array | int:
+    """Steps to each channel's peak: 127, or fewer for weights that already lie on a grid."""
+
+    def steps(rows: Array, tops: Array) -> Array:
+        counts = np.arange(127, 0, -1)
+        places = (rows / tops.clip(1e-30)[:, None])[:, None, :] * counts[:, None]
+        fits = (np.abs(places - np.rint(places)) < 1e-3).all(-1)
+        return np.where(fits.any(-1), counts[fits.argmax(-1)], 0)
+
+    largest = int(peaks.argmax())
+    if not steps(weights[largest].reshape(1, -1)[:, :64], peaks[largest, None]):
+        return 127
+    rows = weights.reshape(len(weights), -1)
+    found = steps(rows[:, :16], peaks).clip(1)
+    places = rows * (found / peaks.clip(1e-30))[:, None].astype(np.float32)
+    return np.where((np.abs(places - np.rint(places)) < 1e-3).all(-1), found, 127)
+
+
+def weight_type(weights: Array, scales: Array) -> TensorType:
+    distinct = scales[:1] if (scales == scales[0]).all() else scales
+    return TensorType(weights.shape, "int8", Quantization(tuple(distinct.tolist())))
+
+
+def nearest_codes(weights: Array, scales: Array) -> Array:
+    codes = np.empty(weights.shape, np.int8)
+    gains = (1 / scales).astype(np.float32).reshape(-1, *[1] * (weights.ndim - 1))
+    rows = max(_BLOCK // weights[0].size, 1)  # in blocks, so that large weights get no float copy
+    for at in range(0, len(weights), rows):
+        block = weights[at : at + rows] * gains[at : at + rows]
+        codes[at : at + rows] = np.rint(block, out=block).clip(-127, 127, out=block)
+    return codes

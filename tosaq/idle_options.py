@@ -1,0 +1,25 @@
+"""Says which of the options that were set can have no effect on this model."""
+
+from tosaq.stages.conversion import Conversion
+
+
+def warn_about_idle_options(conversion: Conversion, is_calibrated: bool) -> None:
+    job, source = conversion.job, conversion.source
+    own_scheme = {"int8": "int8", "int16": "int16x8"}.get(source.dtype or "")
+    uncalibrated = "the model has ranges of its own" if job.is_integer else "float32 only lowers"
+    sent = [data for data in (job.calibration, job.evaluation) if data]
+    reasons = {
+        "effort": not is_calibrated and uncalibrated,
+        "rules": not is_calibrated and uncalibrated,
+        "rounding": not (job.is_integer or own_scheme) and uncalibrated,
+        "scheme": own_scheme not in (None, job.options.scheme)
+        and not (is_calibrated and job.options.scheme == "int16x8")
+        and "the file keeps its own codes",
+        "import_check": not job.is_saved_model and "a .tflite is compared with LiteRT anyway",
+        "tags": not job.is_saved_model and "a .tflite has none",
+        "stateful": not source.graph.states and "the model has no fused recurrent layer",
+        "preprocess": not any(data.holds_images for data in sent) and "no images were sent",
+    }
+    for name in job.options.model_dump(exclude_defaults=True):
+        if reason := reasons.get(name):
+            job.warn("option_ignored", f"The option {name} has no effect, as {reason}.")

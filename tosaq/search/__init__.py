@@ -1,0 +1,1 @@
+"""Searches among plans, which judge each one by the real artifact that it gives."""

@@ -1,0 +1,118 @@
+"""Divides the user's samples between learning, searching and judging."""
+
+from dataclasses import dataclass, replace
+from typing import Literal
+
+import numpy as np
+
+from ir.errors import TosaqError
+from ir.graph import Graph
+from ir.types import Array, TensorType
+from quant.float_model import results_of
+from quant.measure.samples import Subset, initial_states, streamed_states
+from tosaq.job import Job
+from tosaq.uploads.samples import Port, Samples, SampleSource
+
+LEAST_JUDGED = 32  # these give a typical output's SQNR to about a decibel
+_LEAST_TO_SPLIT, _MOST_HELD_OUT = 6, 200
+_RANDOM_SAMPLES, _RANDOM_BYTES = 16, 1 << 24
+
+
+@dataclass(frozen=True)
+class Splits:
+    """Methods learn from `fit`, a goal's search follows `search`, and `judged` is verified.
+
+    The first `unseen` of the judged samples have had no part in the plan. `labels` are for the
+    evaluation data's rows.
+    """
+
+    fit: Subset
+    search: Subset
+    judged: Subset
+    judged_kind: Literal["evaluation", "held_out", "calibration", "random"]
+    unseen: int = 0
+    labels: Array | None = None
+
+
+def split_samples(job: Job, graph: Graph) -> Splits:
+    calibration, evaluation = (_bind(job, graph, s) for s in (job.calibration, job.evaluation))
+    labels = _labels(job, graph, evaluation)
+    fit = (
+        Subset.shuffled(calibration, streamed_states(graph, calibration))
+        if calibration
+        else Subset()
+    )
+    if evaluation:
+        judged = Subset.shuffled(evaluation, streamed_states(graph, evaluation))
+        if job.options.max_top1_drop is None:
+            return Splits(fit, fit, judged, "evaluation", len(judged), labels)
+        unseen, search = judged.split(len(judged) // 2)  # only this data has labels to search by
+        return Splits(fit, search, judged, "evaluation", len(unseen), labels)
+    if not fit:
+        return Splits(fit, fit, random_samples(graph), "random")
+    if not (job.is_integer and job.options.has_goal and len(fit) >= _LEAST_TO_SPLIT):
+        # The costlier statistics learn from the first samples, so the last are judged first.
+        return Splits(fit, fit, replace(fit, rows=fit.rows[::-1]), "calibration")
+    count = min(max(len(fit) // 5, LEAST_JUDGED), len(fit) // 3, _MOST_HELD_OUT)
+    unseen, rest = fit.split(count)
+    if count >= LEAST_JUDGED:
+        return Splits(rest, rest, unseen, "held_out", count)
+    return Splits(rest, rest, fit.first(LEAST_JUDGED), "calibration", count)
+
+
+def _bind(job: Job, graph: Graph, source: SampleSource | None) -> Samples | None:
+    if source is None:
+        return None
+    states = {state.input for state in graph.states}
+    samples = source.bind(
+        [
+            Port(name, value.shape, np.dtype(value.type.real.dtype))
+            for name, value in zip(graph.input_names, graph.body.args, strict=True)
+            if name not in states
+        ]
+    )
+    for code, detail in samples.warnings:
+        job.warn(code, detail)
+    return samples
+
+
+def _labels(job: Job, graph: Graph, evaluation: Samples | None) -> Array | None:
+    labels = evaluation.labels if evaluation else None
+    scores, *others = results_of(graph).values()
+    if labels is not None and (others or sum(size > 1 for size in scores.shape) > 1):
+        detail = "Top-1 needs one output with one row of scores. Choose it with the option outputs."
+        job.warn("labels_ignored", detail)
+        labels = None
+    if job.options.max_top1_drop is not None and (labels is None or len(labels) < 2):
+        raise TosaqError(
+            "invalid_options",
+            "max_top1_drop needs a model with one row of scores as its output, and evaluation "
+            "data with an array 'labels' of class ids.",
+        )
+    is_an_id = scores.type.size == 1 and not scores.type.is_real
+    if (
+        labels is not None
+        and not is_an_id
+        and labels.max() >= (classes := max(scores.type.size, 2))
+    ):
+        raise TosaqError(
+            "invalid_evaluation",
+            f"The labels run from {labels.min()} to {labels.max()}, but the model has {classes} "
+            f"classes, which count from 0 to {classes - 1}. Renumber the labels.",
+        )
+    return labels
+
+
+def random_samples(graph: Graph) -> Subset:
+    """For comparing two models, and never for calibration."""
+    rng, states = np.random.default_rng(0), initial_states(graph)
+    types = [value.type for index, value in enumerate(graph.body.args) if index not in states]
+    count = min(max(_RANDOM_BYTES // max(sum(t.real.nbytes for t in types), 1), 1), _RANDOM_SAMPLES)
+
+    def draw(type: TensorType) -> Array:
+        if not type.is_real:  # 0 and 1 are valid as ids, masks and counts
+            return rng.integers(0, 2, type.shape).astype(type.dtype)
+        low, high = type.real_range if type.quant else (-1, 1)
+        return type.decode(type.encode(rng.uniform(low, high, type.shape)))
+
+    return Subset.shuffled([[*map(draw, types)] for _ in range(count)], [states] * count)

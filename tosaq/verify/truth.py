@@ -1,0 +1,76 @@
+"""What the user's own model gives for a sample."""
+
+import threading
+from typing import Literal
+
+from ir import ops
+from ir.errors import TosaqError
+from ir.importers.tflite.litert import LiteRtModel
+from ir.types import Array
+from quant.float_model import results_of
+from quant.measure.runner import Runner
+from quant.measure.samples import Subset
+from tosaq.job import Job
+from tosaq.stages.source import Source
+from tosaq.verify.judging import Truth
+
+_IMPORT_CHECK_SAMPLES = 2
+
+
+def source_truth(
+    job: Job, source: Source, samples: Subset
+) -> tuple[Truth, Literal["litert", "imported_graph"]]:
+    """LiteRT for a .tflite that it can run, and otherwise the graph as it was imported."""
+    if source.file.selection is None:
+        return _on_imported_graph(source, samples), "imported_graph"
+    if any(isinstance(op, ops.While) for op in source.graph.walk()):
+        bounded = _on_imported_graph(source, samples)  # only our evaluator leaves an endless loop
+        for row in range(max(samples.rows) + 1) if source.graph.states else samples.rows:
+            bounded(row)
+    try:
+        truth = _on_litert(source, samples)
+        truth(0 if source.graph.states else samples.rows[0])
+    except TosaqError as error:
+        job.warn("litert_unavailable", f"{error} The result is compared with the imported graph.")
+        return _on_imported_graph(source, samples), "imported_graph"
+    return truth, "litert"
+
+
+def _on_imported_graph(source: Source, samples: Subset) -> Truth:
+    runner, names = Runner(source.graph), results_of(source.graph)
+
+    def run(row: int) -> dict[str, Array]:
+        outputs = dict(zip(source.graph.output_names, runner.run(samples.read(row)), strict=True))
+        return {name: outputs[name] for name in names}
+
+    return run
+
+
+def _on_litert(source: Source, samples: Subset) -> Truth:
+    own, names = threading.local(), results_of(source.graph)
+
+    def run(row: int) -> dict[str, Array]:
+        if not hasattr(own, "model"):
+            assert source.file.selection is not None
+            own.model = LiteRtModel(source.file.selection, source.graph)
+        return dict(zip(names, own.model.run(samples.source[row]), strict=True))
+
+    return run
+
+
+def check_against_tensorflow(job: Job, source: Source, samples: Subset) -> dict[str, float] | None:
+    """The report's `import_check`. Raises `import_mismatch` if our importer is at fault."""
+    if not (job.is_saved_model and job.options.import_check and job.limits.runs_tensorflow):
+        return None
+    from ir.importers.savedmodel.import_check import check_import  # late: it loads TensorFlow
+
+    job.reporter.progress("check-import", 0, 1)
+    fed = list(samples.first(_IMPORT_CHECK_SAMPLES))
+    try:
+        found = check_import(source.file.path, source.file.request, source.graph, fed)
+    except TosaqError as error:
+        if error.code != "reference_failed":
+            raise
+        job.warn("tensorflow_unavailable", f"{error} So the import is not checked.")
+        return None
+    return {"samples": len(fed), "sqnr_db": round(found, 2)}
