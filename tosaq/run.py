@@ -15,7 +15,7 @@ from lowering.targets.vela import estimate
 from lowering.tosa.flatbuffer import write_flatbuffer
 from lowering.tosa.mlir import write_mlir
 from quant.plan.layers import describe_layers, int16_share
-from tosaq import report
+from tosaq import litert_notice, report  # noqa: F401
 from tosaq.events import Event
 from tosaq.idle_options import warn_about_idle_options
 from tosaq.job import Job, OwnGoal

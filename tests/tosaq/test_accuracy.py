@@ -86,7 +86,9 @@ def test_least_error_clips_a_long_tail_and_a_rule_decides_by_layer(tmp_path):
 @pytest.mark.parametrize("chosen", [{"effort": "fast"}, {"effort": "best"}, {"scheme": "int16x8"}])
 def test_the_simulation_agrees_with_the_reference_model(classifier, chosen, monkeypatch):
     graphs = []
-    monkeypatch.setattr("tosaq.run.describe_layers", lambda graph: graphs.append(graph.clone()))
+    monkeypatch.setattr(
+        "tosaq.run.describe_layers", lambda graph, _: graphs.append(graph.clone()) or []
+    )
     result, samples = convert(classifier, **chosen), images(24, seed=5)
     simulated = [{"y": Runner(graphs[0]).run([sample[None]])[0]} for sample in samples]
     real = on_reference_model(result, samples)
@@ -121,7 +123,8 @@ def test_a_top1_goal_needs_labels_and_is_judged_on_the_half_that_it_did_not_see(
         classifier, images(48), {"max_top1_drop": 5}, evaluation=evaluation
     ).report
     found = report["verification"]
-    assert (found["data"], found["samples"], found["top1"]["float"]) == ("evaluation", 150, 100)
+    assert (found["data"], found["samples"], found["unseen_samples"]) == ("evaluation", 300, 150)
+    assert found["top1"]["float"] == 100
     assert report["goal"]["met"]
     assert found["top1"]["quantized"] >= 95
 

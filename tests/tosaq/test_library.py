@@ -23,7 +23,8 @@ def own_registry():
 
 
 def test_the_public_names():
-    names = ["Event", "Limits", "Options", "Result", "TosaqError", "quantize", "register_pass"]
+    names = ["Event", "Limits", "Options", "Result", "TosaqError", "load", "quantize"]
+    names += ["register_pass"]
     assert tosaq.__all__ == names
     assert all(callable(getattr(tosaq, name)) for name in names)
 
