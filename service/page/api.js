@@ -1,4 +1,5 @@
-// The service's routes. A refusal throws an Error with the problem's `code` and its detail.
+// The service's routes. A refusal throws an Error with the problem's detail as its
+// message, and its `status`, `code`, `fields` and `suggestion`.
 
 import { ask, h } from "./dom.js";
 
@@ -9,9 +10,23 @@ export const storedKey = () => sessionStorage.getItem(KEY) ?? localStorage.getIt
 
 export const isActive = (job) => job.status === "queued" || job.status === "running";
 
-export function forgetKey() {
+function forgetKey() {
   sessionStorage.removeItem(KEY);
   localStorage.removeItem(KEY);
+}
+
+function leave() {
+  forgetKey();
+  location.reload();
+}
+
+const otherTabs = new BroadcastChannel("tosaq-forget-key");
+otherTabs.onmessage = leave;
+
+/** Every tab forgets the key, and with it the jobs that it shows. */
+export function forgetKeyEverywhere() {
+  otherTabs.postMessage(null);
+  leave();
 }
 
 const authorization = (key = storedKey()) => (key ? { Authorization: `Bearer ${key}` } : {});
@@ -51,7 +66,8 @@ async function authorized(send) {
     if (response.status !== 401) {
       const problem = await response.json().catch(() => ({}));
       const error = new Error(problem.detail ?? `The service answered ${response.status}.`);
-      throw Object.assign(error, { code: problem.code, status: response.status });
+      const { code, fields, suggestion } = problem;
+      throw Object.assign(error, { code, fields, suggestion, status: response.status });
     }
     if (key === storedKey()) asking ??= askForKey();
   }
@@ -60,43 +76,98 @@ async function authorized(send) {
 export const request = (path, options = {}) =>
   authorized((headers) => fetch(path, { ...options, headers: { ...options.headers, ...headers } }));
 
-export const getJson = async (path, signal) => (await request(path, { signal })).json();
-
-const constants = new Map();
-
-/** For answers that do not change while the page is open. */
-export function getOnce(path) {
-  if (!constants.has(path)) {
-    constants.set(path, getJson(path));
-    constants.get(path).catch(() => constants.delete(path));
-  }
-  return constants.get(path);
+/** `form` is "json", "text" or "blob". */
+async function get(path, form, signal) {
+  const response = await request(path, { signal });
+  return response[form]().catch((error) => {
+    throw new Error("The service's answer broke off.");
+  });
 }
 
-export async function rerun(id, options) {
-  const body = JSON.stringify({ options });
-  const headers = { "Content-Type": "application/json" };
-  return (await request(`jobs/${id}/rerun`, { method: "POST", headers, body })).json();
+export const getJson = (path, signal) => get(path, "json", signal);
+
+export const getText = (path) => get(path, "text");
+
+export const getReport = (id) => getJson(`jobs/${encodeURIComponent(id)}/artifacts/report.json`);
+
+/** Wraps an async function so that it runs once, or again after it has failed. */
+export function once(load) {
+  let answer = null;
+  return () =>
+    (answer ??= load().catch((error) => {
+      answer = null;
+      throw error;
+    }));
 }
+
+export const getSchema = once(() => getJson("options"));
+
+export const getPasses = once(() => getJson("passes"));
 
 /** With XMLHttpRequest, because fetch does not tell how much it has sent. */
-export async function submit(form, onProgress) {
-  const send = (headers) =>
-    new Promise((resolve, reject) => {
-      const upload = new XMLHttpRequest();
-      upload.open("POST", "quantize");
-      for (const header of Object.entries(headers)) upload.setRequestHeader(...header);
-      upload.upload.onprogress = (event) => onProgress(event.loaded / event.total);
-      upload.onload = () => resolve(new Response(upload.response, { status: upload.status }));
-      upload.onerror = reject;
-      upload.send(form);
-    });
-  return (await authorized(send)).json();
+function sendForm(path, form, headers, { onProgress, signal }) {
+  return new Promise((resolve, reject) => {
+    signal?.throwIfAborted();
+    const post = new XMLHttpRequest();
+    post.open("POST", path);
+    for (const header of Object.entries(headers)) post.setRequestHeader(...header);
+    post.upload.onprogress = (event) => onProgress?.(event.loaded / event.total);
+    post.onload = () => resolve(new Response(post.response, { status: post.status }));
+    post.onerror = reject;
+    post.onabort = () => reject(signal.reason);
+    signal?.addEventListener("abort", () => post.abort());
+    post.send(form);
+  });
 }
 
-/** A link cannot carry a key, so with one the file comes through fetch. */
+/** `parts` is a list of [name, text or upload]. `control` is {onProgress(share), signal}. */
+export async function postForm(path, parts, control = {}, headers = {}) {
+  const form = new FormData();
+  for (const [name, value] of parts) {
+    if (typeof value === "string") form.append(name, value);
+    else form.append(name, value.content, value.name);
+  }
+  try {
+    const send = (key) => sendForm(path, form, { ...headers, ...key }, control);
+    return await (await authorized(send)).json();
+  } catch (error) {
+    if (error.message === UNREACHABLE) await requireUnchanged(parts);
+    throw error;
+  }
+}
+
+/** A browser will not read a file that changed since it was chosen, and calls that a network error. */
+async function requireUnchanged(parts) {
+  for (const [path, file] of parts.flatMap(([, value]) => value.entries ?? [])) {
+    await file
+      .slice(0, 1)
+      .arrayBuffer()
+      .catch(() => {
+        throw new Error(`${path} changed on disk after it was chosen. Choose it again.`);
+      });
+  }
+}
+
+// The last request for a job that may have gone through, although no answer said so.
+let unanswered = null;
+
+/** Repeating a request whose answer was lost gives the job that it made, and no second one. */
+export async function createJob(path, parts, control) {
+  const request = [path, ...parts.flat()];
+  const isSame = (one, other) =>
+    one.length === other.length && one.every((x, at) => x === other[at]);
+  if (!unanswered || !isSame(unanswered.request, request)) {
+    // randomUUID is missing from pages that came over plain HTTP.
+    unanswered = { request, key: crypto.getRandomValues(new Uint32Array(4)).join("-") };
+  }
+  const job = await postForm(path, parts, control, { "Idempotency-Key": unanswered.key });
+  unanswered = null;
+  return job;
+}
+
+/** Through fetch, because a link can neither carry a key nor tell of a failure. */
 export async function download(path, name) {
-  const href = storedKey() ? URL.createObjectURL(await (await request(path)).blob()) : path;
+  const href = URL.createObjectURL(await get(path, "blob"));
   h("a", { href, download: name }).click();
   setTimeout(() => URL.revokeObjectURL(href), 60_000);
 }
@@ -107,7 +178,9 @@ export async function* events(id, signal) {
   while (!signal.aborted) {
     try {
       const headers = { "Last-Event-ID": lastId };
-      for await (const fields of blocks(await request(`jobs/${id}/events`, { headers, signal }))) {
+      const response = await request(`jobs/${id}/events`, { headers, signal });
+      if (response.status === 204) return;
+      for await (const fields of blocks(response)) {
         if (!fields.data) continue;
         const data = JSON.parse(fields.data);
         lastId = fields.id;

@@ -28,8 +28,34 @@ export function fill(element, ...children) {
   return element;
 }
 
-export const section = (title, note, ...content) =>
-  h("section", h("header.heading", h("h2", title), note && h("p.muted", note)), content);
+/** `note` is a sentence, or a list of that and the controls to put beside it. */
+export function section(title, note, ...content) {
+  const [text, ...controls] = [note].flat();
+  const header = h("header.heading", h("h2", title), h("p.muted", text), controls);
+  return h("section", { "aria-label": title }, header, content);
+}
+
+/** Each row is a list of cells, of which the first is the row's heading. */
+export function table(titles, rows) {
+  const head = titles.map((title) => h("th", { scope: "col" }, title));
+  const body = rows.map(([first, ...cells]) =>
+    h(
+      "tr",
+      h("th", { scope: "row" }, first),
+      cells.map((cell) => h("td", cell)),
+    ),
+  );
+  return h(".scrolls", h("table", h("thead", h("tr", head)), h("tbody", body)));
+}
+
+/** Runs an action once its calls have paused. */
+export function debounced(action, milliseconds = 200) {
+  let timer;
+  return () => {
+    clearTimeout(timer);
+    timer = setTimeout(action, milliseconds);
+  };
+}
 
 let toastTimer;
 
@@ -55,6 +81,26 @@ export function actionButton(selector, label, action) {
   return button;
 }
 
+export const retryNotice = (error, retry) =>
+  h(
+    ".retry",
+    { role: "alert" },
+    h("span.bad", error.message),
+    actionButton(".small", "Try again", retry),
+  );
+
+/** Fills an element with what `load()` resolves to, or with its error and a way to try again. */
+export async function fillFrom(element, load) {
+  try {
+    fill(element, await load());
+  } catch (error) {
+    fill(
+      element,
+      retryNotice(error, () => fillFrom(element, load)),
+    );
+  }
+}
+
 export async function copy(text) {
   // Browsers offer no clipboard to a page that came over plain HTTP from another machine.
   if (!navigator.clipboard) return void prompt("Copy this:", text);
@@ -64,7 +110,7 @@ export async function copy(text) {
 
 let groups = 0;
 
-/** Radio buttons in one strip. */
+/** Radio buttons in one strip. A choice is a value, or a value and its label. */
 export function segmented(label, choices, chosen, onChoose = () => {}) {
   const name = `group-${groups++}`;
   const radio = (value) =>
@@ -75,20 +121,24 @@ export function segmented(label, choices, chosen, onChoose = () => {}) {
       checked: value === chosen,
       onchange: () => onChoose(value),
     });
-  const labels = choices.map((value) => h("label", radio(value), h("span", value)));
+  const labels = choices.map((choice) => {
+    const [value, text = value] = [choice].flat();
+    return h("label", radio(value), h("span", text));
+  });
   return h(".segmented", { role: "radiogroup", "aria-label": label }, labels);
 }
 
-/** Makes a list of buttons one tab stop, in which the arrow keys choose. */
-export function arrowKeys(list) {
+/** Makes a list of buttons one tab stop, in which the arrow keys move and call `onMove(button)`. */
+export function arrowKeys(list, onMove = (button) => button.click()) {
   list.addEventListener("keydown", (event) => {
     const buttons = [...list.querySelectorAll("button")];
     const at = buttons.indexOf(event.target);
-    const to = { ArrowDown: at + 1, ArrowUp: at - 1, Home: 0, End: buttons.length - 1 }[event.key];
-    if (!buttons[to]) return;
+    const steps = { ArrowDown: 1, ArrowRight: 1, ArrowUp: -1, ArrowLeft: -1 };
+    const to = { Home: 0, End: buttons.length - 1 }[event.key] ?? at + steps[event.key];
+    if (!buttons[to] || event.altKey) return;
     event.preventDefault();
     buttons[to].focus();
-    buttons[to].click();
+    onMove(buttons[to]);
   });
   return list;
 }

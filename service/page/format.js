@@ -4,9 +4,13 @@ const digits = (count) => new Intl.NumberFormat("en", { maximumSignificantDigits
 
 export const count = new Intl.NumberFormat("en", { maximumFractionDigits: 0 }).format;
 
-export const plural = (n, noun) => `${count(n)} ${noun}${n === 1 ? "" : "s"}`;
+export const plural = (n, one, many = `${one}s`) => `${count(n)} ${n === 1 ? one : many}`;
 
 export const signed = (value) => `${value < 0 ? "−" : "+"}${Math.abs(value).toFixed(1)}`;
+
+export const decibels = (value) => `${value.toFixed(1).replace(/^-/, "−")} dB`;
+
+export const kibibytes = (size) => `${size < 100 ? digits(3)(size) : count(size)} KiB`;
 
 export const shape = (sizes) => sizes.join(" × ") || "scalar";
 

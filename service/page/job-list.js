@@ -1,8 +1,9 @@
 // The caller's jobs, newest first, kept up to date.
 
 import { getJson } from "./api.js";
-import { actionButton, fill, h } from "./dom.js";
-import { moment, plural } from "./format.js";
+import { actionButton, fill, h, retryNotice } from "./dom.js";
+import { moment } from "./format.js";
+import { traits } from "./options.js";
 
 const PAGE = 30;
 const LONGEST = 1000;
@@ -10,20 +11,26 @@ const REFRESH_MS = 5000;
 
 /** Returns a function that refreshes the list at once. */
 export function showJobList(container) {
-  const list = h("ul");
+  const [list, problem] = [h("ul"), h("")];
   let [limit, shown, latest] = [PAGE, "", 0];
   const more = actionButton(".quiet", "Show older jobs", () => {
     limit = Math.min(LONGEST, limit * 2);
     return refresh();
   });
   more.hidden = true;
-  fill(container, h("a.button", { href: "#/" }, "New job"), h("h2", "Jobs"), list, more);
+  fill(container, h("a.button", { href: "#/" }, "New job"), h("h2", "Jobs"), problem, list, more);
 
   async function refresh() {
     const turn = ++latest;
-    const page = await getJson(`jobs?limit=${limit}`).catch(() => null);
-    if (!page || turn !== latest) return;
-    const state = JSON.stringify([location.hash, page.jobs.map((job) => [job.id, job.status])]);
+    const page = await getJson(`jobs?limit=${limit}`).catch((error) => error);
+    if (turn !== latest) return;
+    if (page instanceof Error)
+      return problem.firstChild ?? fill(problem, retryNotice(page, refresh));
+    fill(problem);
+    const state = JSON.stringify([
+      location.hash.split("?")[0],
+      page.jobs.map((job) => [job.id, job.status]),
+    ]);
     more.hidden = !page.next || limit === LONGEST;
     if (state === shown) return;
     shown = state;
@@ -38,21 +45,22 @@ export function showJobList(container) {
 
 function item(job) {
   const href = `#/jobs/${job.id}`;
-  const { scheme, effort, rules } = job.options;
-  const unusual = [
-    scheme !== "int8" && scheme,
-    effort !== "balanced" && effort,
-    rules.length && plural(rules.length, "rule"),
-  ];
-  const notes = [job.status !== "succeeded" && job.status, moment(job.created_at), ...unusual];
+  const grade = job.verdict?.grade;
+  const state = grade ?? (job.status !== "succeeded" && job.status);
+  const made = traits(job.options).join(" · ");
   return h(
     "li",
     h(
       "a",
-      { href, title: job.model_name, "aria-current": location.hash.startsWith(href) && "page" },
-      h(`span.dot.${job.status}`),
+      {
+        href,
+        title: `${job.model_name}\n${made}`,
+        "aria-current": location.hash.startsWith(href) && "page",
+      },
+      h(`span.dot.${grade ?? job.status}`),
       h("strong", job.model_name || "model"),
-      h("small", notes.filter(Boolean).join(" · ")),
+      h("small", state && [h(`b.state.${state}`, state), " · "], moment(job.created_at)),
+      made && h("small.traits", made),
     ),
   );
 }

@@ -1,81 +1,64 @@
 // One job: followed live, then its verdict first.
 
-import { download, events, getJson, getOnce, isActive, request, rerun } from "./api.js";
-import { commandBox, fileNames } from "./commands.js";
-import { actionButton, ask, copy, fill, h, section } from "./dom.js";
-import { bytes, count, moment, runTime, seconds } from "./format.js";
-import { layersSection } from "./layers.js";
-import { changedOptions } from "./options-form.js";
-import { passesSection } from "./passes.js";
-import { interfaceTable, verdict, warningList } from "./verdict.js";
-
-const ARTIFACTS = {
-  "model.tosa": "TOSA 1.0 flatbuffer, for Vela",
-  "model.tosa.mlir": "The same graph as MLIR",
-  "model.scf.mlir": "Control flow as SCF, for IREE",
-  "report.json": "Scales, errors and warnings",
-};
+import { jobAddress } from "./address.js";
+import { createJob, events, getJson, getReport, getSchema, isActive, request } from "./api.js";
+import { commandBox, filesOf } from "./commands.js";
+import { actionButton, ask, copy, fill, fillFrom, h, section } from "./dom.js";
+import { count, moment, runTime, seconds } from "./format.js";
+import { changedOptions, merged, optionText } from "./options.js";
+import { passesSection } from "./passes/passes.js";
+import { boardSection, interfaceSection } from "./result/board.js";
+import { tradePlot } from "./result/budget.js";
+import { comparison } from "./result/compare.js";
+import { downloads } from "./result/downloads.js";
+import { layersSection } from "./result/layers.js";
+import { verdict, warningList } from "./result/verdict.js";
 
 export async function showJob(view, id, query, signal, onStatus) {
-  let [job, schema] = await Promise.all([getJson(`jobs/${id}`, signal), getOnce("options")]);
-  const options = changedOptions(job.options, schema);
-  const [header, outcome, ports, command] = [
-    h("header.title.split"),
-    h(".stack"),
-    h(""),
-    commandBox(),
-  ];
-
-  /** Keeps what was chosen in the address, so that a shared link opens the same view. */
-  function remember(name, value) {
-    query.set(name, value);
-    history.replaceState(null, "", `#/jobs/${id}?${query}`);
-  }
+  let [job, schema] = await Promise.all([getJson(`jobs/${id}`, signal), getSchema()]);
+  const [options, address] = [changedOptions(job.options, schema), jobAddress(id, query, signal)];
+  const [header, outcome, ports] = [h("header.title.split"), h(".stack"), h(".stack")];
+  const [live, warnings, search] = [progressCard(() => job, signal), h(".stack"), h(".stack")];
+  const [passes, command] = [passesSection(id, address), commandBox()];
 
   async function runAgain(changes, chosen = {}) {
-    const next = await rerun(id, { ...options, ...changes });
-    location.hash = `#/jobs/${next.id}?${new URLSearchParams({ from: id, ...chosen })}`;
+    const parts = [["options", JSON.stringify(merged(options, changes))]];
+    const next = await createJob(`jobs/${id}/rerun`, parts);
+    location.hash = `#/jobs/${next.id}?${new URLSearchParams({ at: "verdict", ...chosen })}`;
   }
 
-  /** Verifies on the same samples, so that the two results can be compared. */
-  function widen(match, { verification }) {
+  function widen({ match, key }) {
     const rules = [...(options.rules ?? []), { match, precision: "int16" }];
-    return runAgain({ rules, verify_samples: verification.samples }, { layer: match });
+    return runAgain({ rules }, { layer: key });
+  }
+
+  async function result() {
+    const report = await getReport(id);
+    const trade = tradePlot(report.budget?.asked ?? {}, runAgain);
+    report.budget?.points.forEach(trade.add);
+    trade.limits(report.budget?.limiting_layers);
+    const layers = layersSection(report, address, { widen, follow: passes.follow });
+    fill(ports, interfaceSection(report), boardSection(report));
+    if (layers) requestAnimationFrame(() => address.arrive("layers", layers));
+    return [
+      verdict(report),
+      warningList(report.warnings),
+      comparison(job, report, schema, address),
+      downloads(job),
+      trade.element,
+      layers,
+    ];
   }
 
   async function showOutcome() {
-    document.title = `${job.model_name} · ${job.status} · tosaq`;
+    document.title = `${job.model_name} · ${job.verdict?.grade ?? job.status} · tosaq`;
     fill(header, heading(job, options));
-    if (isActive(job)) return fill(outcome, live.element, warnings);
-    if (job.status !== "succeeded") return fill(outcome, failure(job, runAgain), warnings);
-    const reportOf = (id) =>
-      getJson(`jobs/${encodeURIComponent(id)}/artifacts/report.json`, signal);
-    const earlier = query.has("from") && reportOf(query.get("from")).catch(() => null);
-    const report = await reportOf(id);
-    fill(
-      outcome,
-      verdict(report, job, await earlier),
-      warningList(report.warnings),
-      h(
-        ".downloads",
-        job.artifacts.map((artifact) => downloadButton(id, artifact)),
-      ),
-      layersSection(
-        report,
-        query.get("layer"),
-        (name) => remember("layer", name),
-        (name) => widen(name, report),
-      ),
-    );
-    fill(
-      ports,
-      section("Inputs and outputs", "real = (code − zero point) × scale", interfaceTable(report)),
-    );
+    if (isActive(job)) fill(outcome, live.element, warnings, search);
+    else if (job.status === "succeeded") await fillFrom(outcome, result);
+    else fill(outcome, failure(job, runAgain), warnings);
   }
 
-  const [live, warnings] = [progressCard(() => job, signal), h(".stack")];
-  const passes = passesSection(id, query.get("pass"), (name) => remember("pass", name));
-  command.update(fileNames(job), options);
+  command.update(filesOf(job), options);
   fill(
     view,
     header,
@@ -86,16 +69,18 @@ export async function showJob(view, id, query, signal, onStatus) {
   );
   await showOutcome();
 
-  let [attempt, warned] = [0, []];
+  let [attempt, warned, trade] = [0, [], null];
   for await (const [name, data] of events(id, signal)) {
     if (signal.aborted) return;
     if (data.attempt > attempt) {
-      [attempt, warned] = [data.attempt, []];
+      [attempt, warned, trade] = [data.attempt, [], tradePlot(options, runAgain)];
       passes.clear();
       fill(warnings);
+      fill(search, trade.element);
     }
     live.show(name, data);
     if (name === "pass") passes.add(data, isActive(job));
+    if (name === "point" && isActive(job)) trade.add(data);
     if (name === "warning") fill(warnings, warningList((warned = [...warned, data])));
     // A finished job's stream replays statuses that are long past.
     if (name === "status" && isActive(job) && data.status !== job.status) {
@@ -104,16 +89,23 @@ export async function showJob(view, id, query, signal, onStatus) {
       await showOutcome();
     }
   }
-  passes.finish();
+  if (!signal.aborted) passes.finish();
 }
 
 function heading(job, options) {
-  const { calibration, evaluation } = fileNames(job);
-  const facts = [moment(job.created_at), calibration, evaluation].filter(Boolean);
-  const chips = Object.entries(options).map(([name, value]) => {
-    const text = `${name}: ${typeof value === "string" ? value : JSON.stringify(value)}`;
-    return h("code.chip", { title: text }, text);
-  });
+  const facts = [
+    moment(job.created_at),
+    job.started_at && job.finished_at && `ran ${seconds(runTime(job))}`,
+    job.calibration_name,
+    job.evaluation_name,
+  ].filter(Boolean);
+  const chips = Object.entries(options)
+    .map(optionText)
+    .map((text) => h("code.chip", { title: text }, text));
+  const parent = job.parent_id && [
+    " · rerun of ",
+    h("a", { href: `#/jobs/${job.parent_id}` }, "an earlier job"),
+  ];
   const cancel = () => request(`jobs/${job.id}/cancel`, { method: "POST" });
   return [
     h(
@@ -123,7 +115,7 @@ function heading(job, options) {
         h("h1", job.model_name || "model"),
         h(`span.pill.${job.status}`, { role: "status" }, job.status),
       ),
-      h("p.muted", facts.join(" · ")),
+      h("p.muted", facts.join(" · "), parent),
       chips.length && h(".chips", chips),
     ),
     h(
@@ -180,27 +172,25 @@ function progressCard(currentJob, signal) {
 }
 
 function failure(job, runAgain) {
-  const { code, detail } = job.error ?? { detail: "Its files are kept, so it can run again." };
-  const [cut] = detail.match(/\{"outputs": \[(?:"(?:[^"\\]|\\.)*"(?:, )?)+\]\}/) ?? [];
+  const { code, detail, suggestion } = job.error ?? {
+    detail: "Its files are kept, so it can run again.",
+  };
   const isCanceled = job.status === "canceled";
+  const suggested = Object.entries(suggestion ?? {}).map((option) =>
+    h("code.chip", optionText(option)),
+  );
   return h(
     `.notice${isCanceled ? "" : ".failure"}`,
     { role: "alert" },
     h("h2", isCanceled ? "The job was canceled" : "The job failed", code && h("code.chip", code)),
     h("p", detail),
-    cut &&
-      h(
-        "p",
-        actionButton(".primary", "Run again up to those outputs", () => runAgain(JSON.parse(cut))),
-      ),
+    h(
+      ".actions",
+      h("a.button", { href: `#/jobs/${job.id}/rerun` }, "Change its files or options"),
+      suggested.length && [
+        actionButton(".primary", "Run again as suggested", () => runAgain(suggestion)),
+        suggested,
+      ],
+    ),
   );
-}
-
-function downloadButton(id, { name, size }) {
-  const label = [h("strong", name), h("span.muted", bytes(size)), h("small", ARTIFACTS[name])];
-  const button = actionButton(".download", label, () =>
-    download(`jobs/${id}/artifacts/${name}`, name),
-  );
-  button.ariaLabel = `Download ${name}`;
-  return button;
 }

@@ -1,10 +1,10 @@
-// Routes: #/ (a new job), #/jobs (the list), #/jobs/ID?pass=&layer=&from= and #/jobs/ID/rerun.
+// Routes: #/ (a new job), #/jobs (the list), #/jobs/ID?... (see address.js) and #/jobs/ID/rerun.
 
-import { forgetKey, storedKey } from "./api.js";
-import { fill, h } from "./dom.js";
+import { forgetKeyEverywhere, storedKey } from "./api.js";
+import { actionButton, fill, h } from "./dom.js";
 import { showJobList } from "./job-list.js";
 import { showJob } from "./job.js";
-import { showNewJob, showRerun } from "./new-job.js";
+import { showNewJob, showRerun } from "./form/new-job.js";
 
 const main = document.querySelector("main");
 const root = document.documentElement;
@@ -25,12 +25,15 @@ async function route() {
   if (!isFirst) main.focus({ preventScroll: true });
   refreshList();
   try {
-    if (rerun) await showRerun(view, id);
+    if (rerun) await showRerun(view, id, signal);
     else if (id) await showJob(view, id, new URLSearchParams(query), signal, refreshList);
-    else await showNewJob(view);
+    else await showNewJob(view, signal);
   } catch (error) {
     const title = error.status === 404 ? "No such job" : "That did not load";
-    const again = h("a.button", { href: "#/" }, "Start a new job");
+    const again =
+      error.status === 404
+        ? h("a.button", { href: "#/" }, "Start a new job")
+        : actionButton("", "Try again", route);
     fill(view, h(".empty", { role: "alert" }, h("h1", title), h("p.muted", error.message), again));
   }
 }
@@ -46,10 +49,7 @@ root.dataset.theme = localStorage.getItem("tosaq-theme") ?? "";
 document.getElementById("theme").onclick = switchTheme;
 document.getElementById("skip").onclick = () => main.focus();
 document.getElementById("forget-key").hidden = !storedKey();
-document.getElementById("forget-key").onclick = () => {
-  forgetKey();
-  location.reload();
-};
+document.getElementById("forget-key").onclick = forgetKeyEverywhere;
 // A file that misses its drop zone would replace the page.
 for (const name of ["dragover", "drop"]) addEventListener(name, (event) => event.preventDefault());
 addEventListener("hashchange", route);

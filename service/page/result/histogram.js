@@ -1,7 +1,7 @@
 // The values that a layer gave on the calibration data, with the points where its codes clip.
 
-import { h, svg } from "./dom.js";
-import { real } from "./format.js";
+import { h, svg } from "../dom.js";
+import { real } from "../format.js";
 
 export function histogram({ low, high, counts }, [from, to]) {
   const [least, most] = [Math.min(low, from), Math.max(high, to)];

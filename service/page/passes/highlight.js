@@ -1,6 +1,6 @@
 // Colours one line of IR, and marks what differs from its twin and what a search found.
 
-import { h } from "./dom.js";
+import { h } from "../dom.js";
 
 const TOKENS = new RegExp(
   [
@@ -16,7 +16,10 @@ const TOKENS = new RegExp(
   "gs",
 );
 
-export function highlight({ text, twin }, search) {
+// Signs are text, not decoration, so that copied lines keep them.
+const SIGNS = { added: "+", removed: "-", same: " " };
+
+export function highlight({ kind, text, twin }, search) {
   const known = twin && new Set(twin.text.match(TOKENS));
   const found = search
     ? [...text.matchAll(search)].map((hit) => [hit.index, hit.index + hit[0].length])
@@ -25,12 +28,12 @@ export function highlight({ text, twin }, search) {
   const tokens = [...text.matchAll(TOKENS)].map((token, at, all) => {
     const differs =
       isNew(token) || (token[0].length === 1 && isNew(all[at - 1]) && isNew(all[at + 1]));
-    const kind = Object.keys(token.groups).find((name) => token.groups[name]);
-    const classes = [kind && `t-${kind}`, differs && "differs"].filter(Boolean);
+    const group = Object.keys(token.groups).find((name) => token.groups[name]);
+    const classes = [group && `t-${group}`, differs && "differs"].filter(Boolean);
     const content = marked(token[0], token.index, found);
     return classes.length ? h(`span.${classes.join(".")}`, content) : content;
   });
-  return h("code", tokens);
+  return h("code", SIGNS[kind] && h("span.sign", SIGNS[kind]), tokens);
 }
 
 function marked(token, offset, found) {

@@ -1,0 +1,79 @@
+// What firmware has to know: the interface, and what the NPU or TFLite Micro cannot run.
+
+import { h, section, table } from "../dom.js";
+import { decibels, kibibytes, plural, shape } from "../format.js";
+import { isIdentical, spread } from "./figures.js";
+
+/** An input with a scale for each channel has lists here. */
+const numbers = (value, format) => [value ?? []].flat().map(format).join(", ");
+
+export function interfaceSection(report) {
+  const checked = report.verification;
+  const accuracy = (name) => {
+    if (isIdentical(report, name)) return "identical";
+    const [sqnr, interval] = [checked.sqnr_db?.[name], checked.sqnr_interval_db?.[name]];
+    return (
+      sqnr != null && [decibels(sqnr), interval && h("span.muted", ` (${spread(interval, "")})`)]
+    );
+  };
+  const row = (port, side, sqnr) => [
+    h("code", port.name),
+    h("span.muted", side),
+    port.dtype,
+    shape(port.shape),
+    numbers(port.scale, (scale) => Number(scale.toPrecision(7))),
+    numbers(port.zero_point, String),
+    sqnr,
+  ];
+  const partRow = ({ name, axis, start, stop, sqnr_db: sqnr }) => [
+    h("code.part", name),
+    h("span.muted", "part"),
+    "",
+    `axis ${axis}, ${start}:${stop}`,
+    "",
+    "",
+    decibels(sqnr),
+  ];
+  const stateOf = (name) => report.states.find((state) => state.input === name);
+  const rows = [
+    ...report.inputs.map((port) =>
+      row(port, stateOf(port.name) ? `state, from ${stateOf(port.name).output}` : "input", ""),
+    ),
+    ...report.outputs.flatMap((port) => [
+      row(port, "output", accuracy(port.name)),
+      ...(isIdentical(report, port.name) ? [] : (checked.parts?.[port.name] ?? [])).map(partRow),
+    ]),
+  ];
+  const titles = ["Name", "Side", "Type", "Shape", "Scale", "Zero point", "SQNR"];
+  return section(
+    "Inputs and outputs",
+    "real = (code − zero point) × scale",
+    h(".card", table(titles, rows)),
+  );
+}
+
+export function boardSection({ vela, tflite }) {
+  const [onCpu, lacking] = [vela?.cpu_layers ?? [], tflite?.micro_lacks ?? []];
+  const facts = [
+    vela?.arena_kib != null && `The tensor arena needs ${kibibytes(vela.arena_kib)}.`,
+    tflite &&
+      (lacking.length
+        ? h("span.bad", `TFLite Micro lacks ${lacking.join(", ")}.`)
+        : "TFLite Micro has every op."),
+    vela?.cpu_layers &&
+      (onCpu.length
+        ? `The CPU runs ${plural(onCpu.length, "layer")}:`
+        : "The NPU runs every layer."),
+  ].filter(Boolean);
+  if (!facts.length) return null;
+  const rows = onCpu.map(({ name, op, reason }) => [h("code", name), op, reason]);
+  const card = h(
+    ".card.board",
+    h(
+      "p",
+      facts.map((fact) => [fact, " "]),
+    ),
+    rows.length && table(["Layer", "Op", "Why not the NPU"], rows),
+  );
+  return section("On the board", null, card);
+}

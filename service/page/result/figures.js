@@ -1,0 +1,77 @@
+// Reads figures from a report. One that an earlier release stored lacks the newer fields.
+
+import { bytes, count, decibels, kibibytes, percent, signed } from "../format.js";
+
+/** The output, or part of one, with the lowest SQNR: {output, part, sqnr_db}, or null. */
+export function worstOf({ verification }) {
+  const outputs = Object.entries(verification.sqnr_db ?? {}).sort((a, b) => a[1] - b[1]);
+  const [output, least] = outputs[0] ?? [];
+  return verification.worst ?? (outputs.length ? { output, part: null, sqnr_db: least } : null);
+}
+
+export const isIdentical = ({ verification }, output) =>
+  Boolean(verification.identical?.includes(output));
+
+export const points = (value) => `${value.toFixed(1)}%`;
+
+export const spread = (interval, unit) =>
+  interval && `${interval.map((end) => end.toFixed(1).replace(/^-/, "−")).join(" to ")}${unit}`;
+
+/** Identical codes have no SQNR to compare. */
+function worstSqnr(report) {
+  const worst = worstOf(report);
+  return worst && isIdentical(report, worst.output) ? Infinity : worst?.sqnr_db;
+}
+
+const gain = (unit) => (now, before) => ({
+  step: now - before,
+  text: `${signed(now - before)} ${unit}`,
+});
+
+function saving(now, before) {
+  const step = before ? 100 * (now / before - 1) : NaN;
+  return { step: -step, text: `${signed(step)}%` };
+}
+
+/** `change(now, before)` gives its text, and a `step` that is positive where it is for the better. */
+export const FIGURES = [
+  {
+    label: "Top-1",
+    isAccuracy: true,
+    of: (report) => report.verification.top1?.quantized,
+    format: points,
+    change: gain("points"),
+  },
+  {
+    label: "Agreement",
+    isAccuracy: true,
+    of: (report) => report.verification.agreement?.percent,
+    format: points,
+    change: gain("points"),
+  },
+  {
+    label: "Worst SQNR",
+    isAccuracy: true,
+    of: worstSqnr,
+    format: (value) => (value === Infinity ? "identical" : decibels(value)),
+    change: gain("dB"),
+  },
+  {
+    label: "Size",
+    of: (report) => report.tflite?.bytes ?? report.model.tosa_bytes,
+    format: bytes,
+    change: saving,
+  },
+  {
+    label: "At int16",
+    of: (report) => report.model.int16_share,
+    format: percent,
+    change: (now, before) => ({
+      step: 100 * (before - now),
+      text: `${signed(100 * (now - before))} points`,
+    }),
+  },
+  { label: "Cycles", of: (report) => report.vela?.cycles, format: count, change: saving },
+  { label: "SRAM", of: (report) => report.vela?.sram_kib, format: kibibytes, change: saving },
+  { label: "Flash", of: (report) => report.vela?.flash_kib, format: kibibytes, change: saving },
+];

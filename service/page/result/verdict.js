@@ -1,0 +1,164 @@
+// What the report says of the result as a whole.
+
+import { h } from "../dom.js";
+import { bytes, count, decibels, kibibytes, percent, plural } from "../format.js";
+import { budgetParts, goalParts } from "../options.js";
+import { isIdentical, points, spread, worstOf } from "./figures.js";
+
+const DATA = {
+  evaluation: "of the evaluation data",
+  held_out: "held out from calibration",
+  calibration: "that calibration also saw",
+  random: "of random values, as none were sent",
+};
+const UNGRADED = {
+  grade: "unknown",
+  detail: "This job ran before results were graded. Run it again for a grade.",
+};
+const SEVERITIES = ["high", "medium", "low"];
+const MOST_WARNINGS = 4;
+const FEW_SAMPLES = 10;
+
+const tile = (label, value, ...notes) =>
+  h(
+    ".tile",
+    h("dt", label),
+    h("dd.figure", value),
+    notes.map((note) => note && h("dd", note)),
+  );
+
+const metTile = (label, { met }, parts) =>
+  tile(label, h(`span.${met ? "good" : "bad"}`, met ? "Met" : "Not met"), parts.join(", "));
+
+const likely = (interval, unit) => interval && `likely ${spread(interval, unit)}`;
+
+export function verdict(report) {
+  const { verification: checked, goal, budget, vela } = report;
+  const { top1, agreement } = checked;
+  const { grade, detail } = report.verdict ?? UNGRADED;
+  const tiles = [
+    top1 &&
+      tile(
+        "Top-1 accuracy",
+        points(top1.quantized),
+        likely(top1.interval, "%"),
+        `the source has ${points(top1.float)}`,
+        agreement && `${points(agreement.percent)} agree with it`,
+      ),
+    !top1 &&
+      agreement &&
+      tile(
+        "Agreement",
+        points(agreement.percent),
+        likely(agreement.interval, "%"),
+        "with the source's top-1",
+      ),
+    sqnrTile(report),
+    goal && metTile("Goal", goal, goalParts(report.options)),
+    budget && metTile("Budget", budget, budgetParts(budget.asked)),
+    sizeTile(report),
+    vela &&
+      tile(
+        "Cycles",
+        count(vela.cycles),
+        `on ${vela.accelerator}`,
+        `${kibibytes(vela.sram_kib)} SRAM`,
+        `${kibibytes(vela.flash_kib)} flash`,
+      ),
+  ];
+  const remarks = [
+    goal && !goal.met && goal.detail,
+    budget && !budget.met && budget.detail,
+    widened(report),
+  ];
+  return h(
+    "section.card.verdict",
+    { "aria-label": "Verdict" },
+    h(
+      `header.grade.${grade}`,
+      h("h2", grade),
+      h(
+        "",
+        h("p", detail),
+        remarks.map((text) => text && !detail.includes(text) && h("p.remark", text)),
+      ),
+    ),
+    h("dl", tiles),
+    checked.samples && h("p.muted", method(checked)),
+  );
+}
+
+function sqnrTile(report) {
+  const [worst, checked] = [worstOf(report), report.verification];
+  if (!worst) return tile("Output SQNR", "Not verified", "verify_samples was 0");
+  if (isIdentical(report, worst.output))
+    return tile("Outputs", "Identical", "to the source's, code for code");
+  const isOfSeveral = worst.part || Object.keys(checked.sqnr_db).length > 1;
+  return tile(
+    isOfSeveral ? "Worst output's SQNR" : "Output SQNR",
+    decibels(worst.sqnr_db),
+    isOfSeveral && h("code", [worst.output, worst.part].filter(Boolean).join(": ")),
+    `error is ${percent(10 ** (-worst.sqnr_db / 20))} of the signal`,
+    !worst.part && likely(checked.sqnr_interval_db?.[worst.output], " dB"),
+  );
+}
+
+function sizeTile({ model, tflite }) {
+  const size = tflite?.bytes ?? model.tosa_bytes;
+  const [source, what] = model.weight_bytes
+    ? [model.weight_bytes, "the source's weights"]
+    : [model.source_bytes, "the source"];
+  return tile(
+    tflite ? "Size of model.tflite" : "Size",
+    bytes(size),
+    source / size >= 1.1
+      ? `${(source / size).toFixed(1)}× smaller than ${what}`
+      : `${what}: ${bytes(source)}`,
+    model.int16_share && `${percent(model.int16_share)} of activations at int16`,
+  );
+}
+
+/** Firmware that expects int8 would misread these. */
+function widened({ outputs, options }) {
+  const names = outputs
+    .filter((port) => port.dtype === "int16" && port.scale != null)
+    .map((port) => `'${port.name}'`);
+  if (!names.length || options.scheme !== "int8") return null;
+  const subject =
+    names.length > 1 ? `The outputs ${names.join(", ")} are` : `The output ${names[0]} is`;
+  return `${subject} int16, not int8: read two bytes for each value.`;
+}
+
+function method(checked) {
+  const reference =
+    checked.reference === "litert" ? "the source on LiteRT" : "the imported source graph";
+  const { artifact, reference_model_samples: confirmed, import_check: imported } = checked;
+  return [
+    `Measured by running ${artifact ?? "model.tosa on Arm's reference model"} against ${reference},`,
+    `on ${plural(checked.samples, "sample")} ${DATA[checked.data]}${checked.streamed ? ", as one stream" : ""}.`,
+    confirmed && `Arm's reference model confirmed model.tosa on ${plural(confirmed, "sample")}.`,
+    imported && `The imported graph matched TensorFlow on ${plural(imported.samples, "sample")}.`,
+    checked.samples < FEW_SAMPLES && "So few samples give only a rough figure.",
+  ]
+    .filter(Boolean)
+    .join(" ");
+}
+
+/** The weightiest first. */
+export function warningList(warnings) {
+  const rank = ({ severity = "medium" }) => SEVERITIES.indexOf(severity);
+  const sorted = warnings.toSorted((a, b) => rank(a) - rank(b));
+  const items = sorted.map(({ code, detail, severity }) =>
+    h("li", severity && h(`span.pill.${severity}`, severity), detail, " ", h("code", code)),
+  );
+  const rest = items.splice(Math.max(MOST_WARNINGS, sorted.filter((one) => !rank(one)).length));
+  return (
+    items.length &&
+    h(
+      "section.notice.warning.warnings",
+      h("h2", plural(warnings.length, "warning")),
+      h("ul", items),
+      rest.length && h("details", h("summary", `${rest.length} more`), h("ul", rest)),
+    )
+  );
+}
