@@ -28,11 +28,12 @@ def check_values(name: str, dtype: np.dtype[Any], column: Column) -> Extent:
     is_real = dtype.kind == "f"
     bounds = np.finfo(dtype) if is_real else None if dtype.kind == "b" else np.iinfo(dtype)
     low, high = (float(bounds.min), float(bounds.max)) if bounds else (0.0, 1.0)
-    lows, highs = np.array(np.inf), np.array(-np.inf)  # of each element
+    lows, highs = (column.read(0, 1).ravel(),) * 2  # of each element
     for start, rows in column.chunks():
         lows, highs = np.minimum(lows, rows.min(axis=0)), np.maximum(highs, rows.max(axis=0))
+        least, most = float(lows.min()), float(highs.max())
         may_be_fractional = not is_real and rows.dtype.kind == "f"
-        if low <= lows.min() and highs.max() <= high and not may_be_fractional:
+        if low <= least and most <= high and not may_be_fractional:
             continue
         wide = rows.astype(np.float64)
         is_good = (low <= wide) & (wide <= high) & (is_real | (wide == np.trunc(wide)))
@@ -48,8 +49,8 @@ def check_values(name: str, dtype: np.dtype[Any], column: Column) -> Extent:
                 f"holds {shown} in sample {start + row}{file} of the input {name!r}, which takes "
                 f"{takes}. Mend or drop that sample."
             )
-    least, most = float(lows.min()), float(highs.max())
-    return Extent(least, most, float((highs - lows).max()) if column.shape[0] > 1 else most - least)
+    spread = float((highs.astype(np.float64) - lows).max())
+    return Extent(least, most, spread if column.shape[0] > 1 else most - least)
 
 
 def class_ids(column: Column, count: int) -> Array:
