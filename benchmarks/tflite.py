@@ -7,19 +7,22 @@ Times are CPU time for one sample on one thread, with XNNPACK.
 """
 
 import argparse
-import contextlib
-import io
+import multiprocessing
 import statistics
 import tempfile
 import time
 from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import tensorflow as tf
+from ai_edge_litert import schema_py_generated as schema
 from ai_edge_litert.interpreter import Interpreter
 from ai_edge_quantizer import Quantizer, recipe
-from tensorflow.lite.python.optimize.calibrator import Calibrator
+from tensorflow.lite.python.convert import mlir_quantize
+from tensorflow.lite.python.optimize.calibrator import Calibrator, add_intermediate_tensors
 
 import tosaq
 from benchmarks.speed import Rows, with_signature
@@ -32,22 +35,30 @@ class Lite:
 
     def __init__(self, content: bytes) -> None:
         self.interpreter = Interpreter(model_content=content, num_threads=1)
-        self.signature, *_ = self.interpreter.get_signature_list()
-        self.runner = self.interpreter.get_signature_runner(self.signature)
+        self.interpreter.allocate_tensors()
+        signature = schema.ModelT.InitFromPackedBuf(content).signatureDefs[0]
+        self.signature = signature.signatureKey.decode()
+        ports = [*self.interpreter.get_input_details(), *self.interpreter.get_output_details()]
+        by_index = {port["index"]: port for port in ports}
+        self.inputs, self.outputs = (
+            {each.name.decode(): by_index[each.tensorIndex] for each in side}
+            for side in (signature.inputs, signature.outputs)
+        )
 
     def run(self, row: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
-        stored = {}
-        for name, port in self.runner.get_input_details().items():
+        self.interpreter.reset_all_variables()
+        for name, port in self.inputs.items():
             values, (scale, zero_point) = row[name].reshape(port["shape"]), port["quantization"]
             if scale:
                 limits = np.iinfo(port["dtype"])
                 values = (np.rint(values / scale) + zero_point).clip(limits.min, limits.max)
-            stored[name] = values.astype(port["dtype"])
-        self.interpreter.reset_all_variables()
-        results = self.runner(**stored)
-        for name, port in self.runner.get_output_details().items():
+            self.interpreter.set_tensor(port["index"], values.astype(port["dtype"]))
+        self.interpreter.invoke()
+        results = {}
+        for name, port in self.outputs.items():
             scale, zero_point = port["quantization"]
-            results[name] = (results[name].astype(np.float64) - zero_point) * (scale or 1)
+            stored = self.interpreter.get_tensor(port["index"]).astype(np.float64)
+            results[name] = (stored - zero_point) * (scale or 1)
         return results
 
     def seconds(self) -> float:
@@ -57,6 +68,17 @@ class Lite:
             self.interpreter.invoke()
             count += 1
         return spent / count
+
+
+def in_own_process(make: Callable[[], bytes]) -> bytes:
+    """The peers crash on some models."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(make).result()
+
+
+def with_tosaq(model: Path, calibration: Path, effort: str) -> bytes:
+    options = {"target": "tflite", "effort": effort, "verify_samples": 0}
+    return tosaq.quantize(model, calibration, options).artifacts["model.tflite"]
 
 
 def with_converter(model: Path, original: bytes, rows: Rows) -> bytes:
@@ -69,7 +91,8 @@ def with_converter(model: Path, original: bytes, rows: Rows) -> bytes:
         return converter.convert()
     # The converter reads no .tflite, so this is the quantizer inside it.
     samples = [(Lite(original).signature, row) for row in rows]
-    return Calibrator(original).calibrate_and_quantize(lambda: samples, tf.int8, tf.int8, False)
+    calibrated = Calibrator(add_intermediate_tensors(original)).calibrate(lambda: samples)
+    return mlir_quantize(calibrated, fully_quantize=True)
 
 
 def with_quantizer(original: bytes, rows: Rows) -> bytes:
@@ -106,19 +129,15 @@ def main() -> None:
             original = with_signature(model, Path(folder)).read_bytes()
     truth = list(map(Lite(original).run, judged))
 
-    options = {"target": "tflite", "effort": given.effort, "verify_samples": 0}
-    makers: dict[str, Callable[[], bytes]] = {
-        "tosaq": lambda: tosaq.quantize(model, given.calibration, options).artifacts[
-            "model.tflite"
-        ],
-        "TFLiteConverter": lambda: with_converter(model, original, rows),
-        "ai-edge-quantizer": lambda: with_quantizer(original, rows),
+    makers = {
+        "tosaq": partial(with_tosaq, model, given.calibration, given.effort),
+        "TFLiteConverter": partial(with_converter, model, original, rows),
+        "ai-edge-quantizer": partial(with_quantizer, original, rows),
     }
     files, scores = {}, {}
     for name, make in makers.items():
         try:
-            with contextlib.redirect_stdout(io.StringIO()):
-                lite = Lite(content := make())
+            lite = Lite(content := in_own_process(make))
             sqnr = mean_sqnr_db(truth, list(map(lite.run, judged)))
         except Exception as error:
             print(f"{name:18} fails: {str(error)[:80]!r}")

@@ -15,7 +15,9 @@ from lowering.tflite.conversions.pointwise import FIXED_TYPES, is_fine_enough
 
 _MASKED_GAP = 10.5  # the int16 kernel's exponential ends at exp(-10)
 _LEAST_RATE = 2.0**-24  # the int8 kernel aborts where a step changes the exponent by less
-_MOST_INT8_CLASSES = 4095  # that kernel's sum has 12 whole bits
+# It also aborts, in LiteRT's reference form and in Micro, once the exponentials sum to 512. A
+# trained classifier's never do, and its scores span far more than 8; an untrained one's need not.
+_MOST_INT8_SUM, _MOST_INT8_CLASSES, _LEAST_TRAINED_SPAN = 511, 4095, 8
 
 _UNIT = quantized((), "int16", 1 / INT16_MAX)
 _ZOOM = 64  # a mean of squares is read a second time, this much finer
@@ -30,7 +32,9 @@ def softmax(b: LiteBuilder, op: ops.Softmax, xs: Tensors, out: TensorType) -> Te
     if beta <= 0:
         x, beta = times(b, x, np.sign(beta), codes.wide(x.type)), -beta or 1
     narrow = quantized(out.shape, "int8", *FIXED_TYPES[ops.Softmax, "int8"])
-    takes_int8 = x.type.scale * beta > _LEAST_RATE and out.shape[-1] <= _MOST_INT8_CLASSES
+    rate = x.type.scale * beta
+    most_classes = _MOST_INT8_CLASSES if rate * 255 > _LEAST_TRAINED_SPAN else _MOST_INT8_SUM
+    takes_int8 = rate > _LEAST_RATE and out.shape[-1] <= most_classes
     if x.dtype == "int8" and not masks and takes_int8 and is_fine_enough(narrow, out):
         return _softmax(b, x, beta, narrow)
     x = _masked(b, x, masks[0], beta) if masks else codes.widen(b, x)

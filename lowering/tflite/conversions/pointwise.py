@@ -4,6 +4,7 @@ One becomes, by preference: a kernel that computes the same on every code; its o
 op, if that is nearly as exact; or a table, which is exact, but slow and not for an NPU.
 """
 
+import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -36,6 +37,8 @@ _IN_FORMULAS = (
 # An int8 swish is off by a step at the top of its range, where its gate stops at 255/256. That is
 # what TFLiteConverter gives too, and several times as fast as a table.
 _FORMULA_SLACK = 4
+# Beyond it, the int16 kernels' factor overflows, and Micro's int8 ones saturate even at zero.
+_COARSEST_GATE_STEP = 2
 _MOST_GAIN = 64  # of a result's steps to one of the operand's; HARD_SWISH fails from 128 on
 # How much coarser than planned a kernel's fixed type may be: int16 has bits to spare.
 _MOST_COARSENING = {"int8": 1.5, "int16": 16}
@@ -81,8 +84,10 @@ def _by_kernel(b: LiteBuilder, op: Op, x: Tensor, out: TensorType) -> Tensor | N
         fixed = quantized(out.shape, dtype, *FIXED_TYPES[type(op), dtype])
         if not is_fine_enough(fixed, out if is_narrow else codes.wide(out)):
             return None
-        if not is_narrow:  # the kernel's factor overflows for larger steps
-            x = requantize(b, x, quantized((), dtype, min(codes.wide(x.type).scale, 1)))
+        x = x if is_narrow else codes.widen(b, x)
+        if x.type.scale > _COARSEST_GATE_STEP:
+            divisor = 2 ** math.ceil(math.log2(x.type.scale))  # so that no code is rounded
+            x = requantize(b, x, quantized((), dtype, x.type.scale / divisor))
         result = b.call(_GATES[type(op)], [x], fixed)
         return result if dtype == out.dtype else requantize(b, result, out)
     kernel = _kernel(op, is_narrow, b.for_npu)

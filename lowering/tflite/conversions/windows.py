@@ -82,8 +82,6 @@ def _average_with_zeros(b: LiteBuilder, op: ops.AvgPool, x: Tensor, out: TensorT
 def resize(b: LiteBuilder, op: ops.Resize, xs: Tensors, out: TensorType) -> Tensor:
     """An int8 result keeps its input's type, since a second rounding could only add noise."""
     (x,) = xs
-    if x.shape[1:3] == (1, 1):
-        return b.spread(requantize(b, x, out), out.shape)
     if op.mode == "nearest":
         options = schema.ResizeNearestNeighborOptionsT(op.align_corners, op.half_pixel)
         inputs = [requantize(b, x, out), constant(op.size)]

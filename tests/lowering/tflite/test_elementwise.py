@@ -5,6 +5,7 @@ import pytest
 
 from ir import ops
 from ir.types import quantized
+from lowering.tflite.conversions.pointwise import FIXED_TYPES
 from tests.lowering.bench import CODES, MIXES
 from tests.lowering.tflite.bench import LiteBench
 
@@ -75,6 +76,17 @@ def test_functions_on_every_code(source, result):
         bench.case(op, x, out=result, steps=steps)
     for op in (ops.Log(), ops.Sqrt(), ops.Rsqrt()):
         bench.case(op, positive, out=bench.type_for((), result, -12, 12), steps=steps)
+    bench.check()
+
+
+@pytest.mark.parametrize("kind", CODES)
+def test_gates_at_any_scale(kind):
+    bench = LiteBench()
+    for scale in (1e-7, 1e-3, 0.25, 1.9, 2.1, 4.1, 9, 1e6):
+        x = bench.feed([-128, -9, -4, -3, -2, -1, 0, 127], quantized((8,), kind, scale))
+        for op in (ops.Sigmoid(), ops.Tanh()):
+            out = quantized((), kind, *FIXED_TYPES[type(op), kind])
+            bench.case(op, x, out=out, steps=1.05 if kind == "int8" else 4)
     bench.check()
 
 

@@ -51,6 +51,11 @@ def test_softmax(source, result):
     out, steps = bench.type_for((), result, 0, 1), 1.6 if result == "int8" else 24
     for shape, beta in [((7,), 1), ((4, 30), 0.3), ((2, 2, 1, 3, 9), -2), ((2, 5), 0)]:
         bench.case(ops.Softmax(beta), bench.input(shape, source), out=out, steps=steps)
+    for scale in (1e-9, 1e-4, 3, 500):
+        x = bench.feed([-128, 0, 1, 126, 127, 127], quantized((6,), source, scale))
+        bench.case(ops.Softmax(), x, out=out, steps=steps)
+    for classes in (400, 600, 5000):  # with sums of nearly as much
+        bench.case(ops.Softmax(), bench.input((classes,), source, 0, 0.1), out=out, steps=steps)
     keep = bench.rng.random((3, 1, 8)) > 0.5
     keep[0] = False
     x = bench.input((3, 4, 8), source, -6, 5)
