@@ -62,7 +62,7 @@ def _layer(b: LiteBuilder, op: ops.Weighted, xs: Tensors, out: TensorType, sums:
     if x.dtype == "int8" and np.abs(bias.data * gains / x.type.scale).max() > _BIAS_ROOM:
         x = requantize(b, x, planned)
     biases = np.rint(bias.data * (gains / x.type.scale))
-    scales = np.float32(weights.type.quant.scales) * np.float32(x.type.scale)
+    scales = np.array(weights.type.quant.scales, np.float32) * np.float32(x.type.scale)
     dtype, work = "int32", out
     if "int16" in (x.dtype, out.dtype):
         if _largest_sum(x, weights, biases) > _BIAS_ROOM or sums == "int64":
