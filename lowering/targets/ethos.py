@@ -15,15 +15,17 @@ U85 = Target(
     Capabilities(
         wide_sum_readers=(ops.Add, ops.Sub, ops.ReduceMean, ops.AvgPool, ops.Softmax),
         most_wide_sum_elements=4096,
+        keeps_formulas_wide=False,
     ),
     limits.u85_problems,
     has_floats=False,
-    has_int48_transposed_conv=False,  # or on the U85, one that takes twice the cycles of ours
     unrolls_loops=True,
+    splits_transposed_convs=True,
     reduces_channels_only=True,
     fuses_rescales=True,
     int32_is_slow=True,
     pads_channels=True,
+    early_rewrites=(rules.settle_truth_values,),  # while the constants it compares are exact
     rewrites=(
         rules.settle_truth_values,
         rules.fold_sequence_padding,
@@ -43,6 +45,7 @@ U55 = replace(
     accelerator="ethos-u55-128",
     capabilities=replace(
         U85.capabilities,
+        bias_bits=limits.U55_BIAS_BITS,
         int16_ops={
             **dict.fromkeys((ops.Pointwise, ops.Matmul, ops.ArgReduction), False),
             **dict.fromkeys((ops.Clamp, ops.Requantize), True),
@@ -57,7 +60,6 @@ U55 = replace(
     has_any_shift=False,
     has_narrowing_cast=False,
     most_stride=limits.U55_MAX_STRIDE,
-    most_transposed_stride=2,
     takes_transpose=limits.u55_takes_transpose,
     reverses_channels=False,
     argmax_takes_any_axis=False,

@@ -31,22 +31,22 @@ class Target:
     has_int16_tables: bool = True  # or they are used only where int16 was asked for
     has_any_shift: bool = True  # or only on int32, and one to the right always rounds
     has_narrowing_cast: bool = True  # from int32
-    has_int48_transposed_conv: bool = True
     most_stride: float = math.inf  # of a convolution, and of a pool that pads
-    most_transposed_stride: float = math.inf  # and equal along both axes, if it is limited
     takes_transpose: Callable[[TensorType, Shape], bool] = lambda type, order: True
     reverses_channels: bool = True
     argmax_takes_any_axis: bool = True
 
     # Costs, by which conversions choose among forms that are all valid.
     unrolls_loops: bool = False
+    splits_transposed_convs: bool = False  # into plain ones, as Vela fuses no rescale with them
     reduces_channels_only: bool = False  # other reductions are cheaper as convolutions
     fuses_rescales: bool = False  # with a neighbour, if they are plain and have one reader
     equal_factors_fit_int16: bool = False  # or the rescales before a sum are not fused
     int32_is_slow: bool = False  # as a large tensor of it costs both cycles and SRAM
     pads_channels: bool = False  # to a multiple of 16, so that a lone channel costs as much
 
-    # Rules that run on the quantized graph, just before its ops are converted.
+    # Rules for the graph before it is calibrated, and for the quantized one before it is converted.
+    early_rewrites: tuple[Rule, ...] = ()
     rewrites: tuple[Rule, ...] = ()
 
 

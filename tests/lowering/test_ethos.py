@@ -7,6 +7,7 @@ import pytest
 
 from ir import ops
 from ir.errors import TosaqError
+from ir.rewrite import apply_rules
 from ir.types import TensorType, quantized
 from lowering.targets import TARGETS, vela
 from lowering.tosa.dry_run import check_target
@@ -115,6 +116,16 @@ def test_constant_masks_need_no_truth_values(target):
     assert cost(bench)
 
 
+def test_a_comparison_of_constants_is_settled_while_they_are_floats():
+    bench, places = Bench(), np.arange(300.0)
+    mask = bench.b.greater(bench.const(places[:, None]), bench.const(places))
+    bench.expect(mask, None)
+    apply_rules(bench.graph, TARGETS[U55].early_rewrites)
+    np.testing.assert_equal(
+        ops.constant(bench.graph.body.outputs[0]), np.tri(300, k=-1, dtype=bool)
+    )
+
+
 def test_a_select_by_a_constant_on_the_u55():
     bench = Bench(target=U55)
     for condition in (np.tri(3, 4, dtype=bool), np.ones((3, 4), bool), np.zeros((3, 4), bool)):
@@ -156,7 +167,7 @@ def test_what_is_too_large_for_the_u55_in_one_piece():
     bench = Bench(target=U55)
     pixels = bench.input((1, 270, 480, 2, 2, 1), "int8")
     bench.case(ops.Transpose((0, 1, 3, 2, 4, 5)), pixels, out=pixels.type)
-    bench.case(ops.Transpose((1, 0)), bench.input((70_000, 2), "int8"), out="int8")
+    bench.case(ops.Transpose((1, 0)), bench.input((66_000, 9), "int8"), out="int8")
     bench.case(ops.Transpose((1, 0, 2)), bench.plain(np.arange(68_000).reshape(2, 2, -1)))
     bench.case(ops.ReduceSum((0,)), bench.plain(np.arange(140_000).reshape(2, -1)))
     layer(ops.Conv((2, 1), (1, 1), ((3, 1), (0, 0))), (2, 70, 2, 1), (1, 90, 3, 1))(bench, "int8")
@@ -222,6 +233,19 @@ def test_averages_onto_another_scale():
     bench.case(ops.AvgPool((3, 3), (1, 1), ((1, 1), (1, 1))), x, out=fine, steps=1.01)
     bench.check()
     assert max(v.type.size for v in bench.graph.values() if v.type.dtype == "int16") == 2 * 4 * 16
+
+
+def test_enlarging_holds_no_int32_image():
+    bench = Bench(target="ethos-u85")
+    x = bench.input((1, 16, 16, 16), "int8", -1, 1)
+    for high in (0.8, 1.5):
+        out = bench.type_for((), "int8", -high, high)
+        bench.case(ops.Resize((32, 32), "bilinear", half_pixel=True), x, out=out, steps=1.13)
+    bench.case(
+        ops.TransposeConv((2, 2), NO_PADDING), x, *bench.weights(x, (16, 2, 2, 16)), out="int8"
+    )
+    bench.check()
+    assert cost(bench)["sram_kib"] * 1024 < 4 * 32 * 32 * 16
 
 
 def test_a_sum_of_mixed_types_stays_out_of_int32_on_the_u55():

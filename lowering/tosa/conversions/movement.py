@@ -15,6 +15,7 @@ from lowering.tosa.fixed_point import centered, requantize, rescale
 from lowering.tosa.limits import MAX_LIST
 
 _MOST_SLICES = 1024
+_MOST_UNSTACKED = 8  # the largest block of depth_to_space in common use
 
 
 def around(shape: tuple[int, ...], axis: int) -> tuple[int, int, int]:
@@ -47,7 +48,7 @@ def rearrange(b: TosaBuilder, op: ops.Movement, xs: Operands, out: TensorType) -
 
 
 def _transpose(b: TosaBuilder, op: ops.Transpose, x: Value, out: TensorType) -> Value:
-    """One that is too large for the target gets fewer axes, or else is done half by half."""
+    """One that is too large for the target gets fewer axes, or else is done in parts."""
     if b.target.takes_transpose(x.type, op.order):
         return b.tosa("transpose", [x], out, perms=op.order)
     wanted = moved_together(x.shape, op.order)
@@ -55,6 +56,13 @@ def _transpose(b: TosaBuilder, op: ops.Transpose, x: Value, out: TensorType) -> 
         current = sorted(wanted)
         view = b.reshape(x, merged(x.shape, current))
         return b.reshape(b.transpose(view, map(current.index, wanted)), out.shape)
+    for axis, size in enumerate(x.shape):
+        others = [other for other in op.order if other != axis]
+        if size <= _MOST_UNSTACKED and others == sorted(others):  # as in depth_to_space
+            place, view = op.order.index(axis), b.reshape(x, around(x.shape, axis))
+            outer, _, inner = around(out.shape, place)
+            parts = [b.reshape(b.narrow(view, 1, i, 1), (outer, 1, inner)) for i in range(size)]
+            return b.reshape(b.concat(parts, 1), out.shape)
     axis = int(np.argmax(x.shape))
     half = x.shape[axis] // 2
     halves = b.narrow(x, axis, 0, half), b.narrow(x, axis, half, x.shape[axis] - half)

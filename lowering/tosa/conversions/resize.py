@@ -88,6 +88,11 @@ def _native(b: TosaBuilder, op: ops.Resize, x: Value, axes: list[_Axis], out: Te
         return b.reshape(_native(b, op, stacked, axes, tall), out.shape)
     if op.mode == "nearest" or not out.quant:
         return b.tosa("resize", [x], x.type.with_shape(out.shape), **geometry)
+    if b.target.int32_is_slow and x.type.dtype == out.dtype == "int8" and x.type.quant != out.quant:
+        # Only a shift fuses with RESIZE, so the scale changes before it where that clips nothing.
+        (low, high), (lowest, highest) = x.type.real_range, out.real_range
+        x = requantize(b, x, out) if lowest <= low and high <= highest else x
+        return _native(b, op, x, axes, x.type.with_shape(out.shape))
     wide = TensorType(out.shape, "int32" if x.type.dtype == "int8" else "int64")
     total, area = b.tosa("resize", [x], wide, **geometry), rows.unit * columns.unit
     bound = reach(x.type) * area

@@ -85,10 +85,7 @@ def dense(b: TosaBuilder, op: ops.Dense, xs: Operands, out: TensorType) -> Value
 
 def transpose_conv(b: TosaBuilder, op: ops.TransposeConv, xs: Operands, out: TensorType) -> Value:
     layer = layer_of(b, xs, out)
-    most = b.target.most_transposed_stride
-    takes_stride = most == math.inf or op.stride[0] == op.stride[1] <= most
-    takes_type = layer.x.type.dtype != "int16" or b.target.has_int48_transposed_conv
-    if not (takes_stride and takes_type) and isinstance(layer.weights.op, ops.Const):
+    if b.target.splits_transposed_convs and isinstance(layer.weights.op, ops.Const):
         return _convolve_by_phase(b, op, layer, layer.weights.op.data, out)
     kernel = layer.weights.shape[1:3]
     # TOSA crops less than a kernel's size; a slice takes the rest.
@@ -106,26 +103,32 @@ def transpose_conv(b: TosaBuilder, op: ops.TransposeConv, xs: Operands, out: Ten
 def _convolve_by_phase(
     b: TosaBuilder, op: ops.TransposeConv, layer: Layer, codes: Array, out: TensorType
 ) -> Value:
-    """Each place within a stride is an ordinary convolution. Their results then interleave."""
+    """Each place within a stride is an ordinary convolution. Their results then interleave.
+
+    The places along a row are channels of one convolution. Those of the next row follow when their
+    results are joined side by side, so nothing has to be transposed.
+    """
     (down, across), (outputs, tall, wide, depth) = op.stride, codes.shape
     filler = ((0, 0), (0, -tall % down), (0, -wide % across), (0, 0))
     codes = np.pad(codes, filler, constant_values=layer.weight_zp)
     tall, wide = codes.shape[1] // down, codes.shape[2] // across
     phases = codes.reshape(outputs, tall, down, wide, across, depth)[:, ::-1, :, ::-1]
-    weights = b.const(phases.transpose(2, 4, 0, 1, 3, 5).reshape(-1, tall, wide, depth))
-    bias = np.tile(layer.bias_codes, down * across)
-    factors = np.tile(layer.factors, down * across if len(layer.factors) > 1 else 1)
-    stored = TensorType(bias.shape, layer.bias.type.dtype)
-    layer = Layer(layer.x, weights, b.const(bias, stored), layer.weight_zp, factors)
+    by_row = phases.transpose(2, 4, 0, 1, 3, 5).reshape(down, -1, tall, wide, depth)
+    bias = np.tile(layer.bias_codes, across)
+    factors = np.tile(layer.factors, across if len(layer.factors) > 1 else 1)
+    stored = b.const(bias, TensorType(bias.shape, layer.bias.type.dtype))
+    layers = [Layer(layer.x, b.const(each), stored, layer.weight_zp, factors) for each in by_row]
 
     padding, starts = [], []
-    for size, step, crop in zip((tall, wide), op.stride, op.crop, strict=True):
-        before, after = (-(min(edge, 0) // step) for edge in crop)  # steps that a border adds
-        padding.append((size - 1 + before, size - 1 + after))
-        starts.append(crop[0] + before * step)
+    axes = zip((tall, wide), op.stride, op.crop, layer.x.shape[1:3], out.shape[1:3], strict=True)
+    for taps, step, (crop, _), length, wanted in axes:
+        # The first and the last stride that the cropped result reaches into.
+        first, last = min(crop // step, taps - 1), (crop + wanted - 1) // step
+        padding.append((taps - 1 - first, max(last - (length - 1), 0)))
+        starts.append(crop - first * step)
     conv = ops.Conv((1, 1), (1, 1), tuple(padding))
-    batch, rows, columns = conv.positions(layer.x.shape, weights.shape)
-    result = _convolution(b, conv, layer, out.with_shape((batch, rows, columns, len(bias))))
-    result = b.reshape(clamped(b, result, op.clamp), (batch * rows, columns, down, -1))
-    result = b.reshape(b.transpose(result, (0, 2, 1, 3)), (batch, rows * down, -1, outputs))
+    batch, rows, columns = conv.positions(layer.x.shape, by_row.shape[1:])
+    part = out.with_shape((batch, rows, columns, len(bias)))
+    parts = [clamped(b, _convolution(b, conv, each, part), op.clamp) for each in layers]
+    result = b.reshape(b.concat(parts, 2), (batch, rows * down, -1, outputs))
     return b.slice(result, (0, *starts, 0), out.shape)
