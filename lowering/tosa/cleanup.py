@@ -12,7 +12,7 @@ from ir.builder import Builder
 from ir.graph import Graph, Op, Region, Value
 from ir.rewrite import Rule, apply_rules
 from lowering.targets import Target
-from lowering.tosa.dialect import Tosa, made_by
+from lowering.tosa.dialect import Tosa, made_by, stored_dtype
 from lowering.tosa.limits import kernel_extent, problems
 
 _DIGESTED_ELEMENTS = 4096
@@ -152,7 +152,7 @@ def _pad_folder(target: Target) -> Rewrite:
 
 def _identity(op: Op) -> Hashable:
     """Equal for equal ops, and for constants that start alike."""
-    stored = op.result.shape, op.result.type.dtype
+    stored = op.result.shape, stored_dtype(op.result.type)
     if isinstance(op, ops.Const):
         return stored, zlib.crc32(op.data.flat[:_DIGESTED_ELEMENTS].tobytes())
     attributes = [v.tobytes() if isinstance(v, np.ndarray) else v for v in op.attributes().values()]

@@ -17,6 +17,7 @@ from ir.types import Array, TensorType
 SHAPE = "shape"
 """Stands in the place of a dtype for TOSA's shape values."""
 
+_HELD_IN = {SHAPE: "int64", "int4": "int8"}
 _SHAPES = {"shape", "start", "size", "padding", "multiples", "scale", "offset", "border"}
 _CONVOLUTIONS = {"tosa.conv2d", "tosa.conv3d", "tosa.depthwise_conv2d", "tosa.transpose_conv2d"}
 _SEES_NAN = {
@@ -41,6 +42,19 @@ class ScalarType(TensorType):
         return self.dtype
 
 
+@dataclass(frozen=True)
+class Int4Type(TensorType):
+    """Weights that a file packs two to a byte. In the IR they are held in int8."""
+
+    @cached_property
+    def text(self) -> str:
+        return "x".join([*map(str, self.shape), "i4"])
+
+
+def stored_dtype(type: TensorType) -> str:
+    return "int4" if isinstance(type, Int4Type) else type.dtype
+
+
 def made_by(value: Value, kind: str) -> Tosa | None:
     op = value.op
     return op if isinstance(op, Tosa) and op.kind == kind else None
@@ -55,7 +69,7 @@ def _operand_dtype(op: Tosa, name: str) -> str | None:
         case "input_zp" | "pad_const" | "table":
             return op.operands[0].type.dtype
         case "weight_zp":
-            return op.operands[1].type.dtype
+            return stored_dtype(op.operands[1].type)
         case "output_zp":
             return op.result.type.dtype
         case "multiplier":
@@ -70,7 +84,7 @@ def signature(op: Tosa) -> tuple[list[Literal], dict[str, Any]]:
     literals, attributes = [], {}
     for name, value in op.attrs.items():
         if dtype := _operand_dtype(op, name):
-            stored = np.asarray(value, "int64" if dtype == SHAPE else dtype)
+            stored = np.asarray(value, _HELD_IN.get(dtype, dtype))
             literals.append((dtype, stored.tobytes()))
         else:
             attributes[name] = value
@@ -89,4 +103,4 @@ def signature(op: Tosa) -> tuple[list[Literal], dict[str, Any]]:
 
 def literal_values(literal: Literal) -> Array:
     dtype, data = literal
-    return np.frombuffer(data, "int64" if dtype == SHAPE else dtype)
+    return np.frombuffer(data, _HELD_IN.get(dtype, dtype))

@@ -9,7 +9,7 @@ from ir.errors import TosaqError
 from ir.flat_tables import FlatWriter, Place
 from ir.graph import Graph, Region, Value
 from ir.types import Array, Shape
-from lowering.tosa.dialect import SHAPE, Literal, Tosa, literal_values, signature
+from lowering.tosa.dialect import SHAPE, Literal, Tosa, literal_values, signature, stored_dtype
 from lowering.tosa.mlir import location
 
 _LARGEST_FILE = 2**31 - 2**24  # offsets have 31 bits, and the graph needs room beside its weights
@@ -40,20 +40,20 @@ _FIELDS = {
 def write_flatbuffer(graph: Graph) -> bytes:
     nested = (op for outer in graph.body.ops for region in outer.regions for op in region.walk())
     shared = {id(op.data) for op in nested if isinstance(op, ops.Const)}
-    stored = [op.data for op in graph.body.ops if isinstance(op, ops.Const)]
-    file = _File([data for data in stored if id(data) not in shared])
+    constants = [op for op in graph.body.ops if isinstance(op, ops.Const)]
+    file = _File([op for op in constants if id(op.data) not in shared])
     file.add_region(graph.body, "main")
     version = file.table(1, 0, 0, False)
     return file.finish(file.table(version, file.vector(file.regions[::-1])), b"TOSA")
 
 
 class _File(FlatWriter):
-    def __init__(self, weights: list[Array]) -> None:
+    def __init__(self, weights: list[ops.Const]) -> None:
         """Those `weights` end the file, where `ChunkedModel` can leave them off."""
         super().__init__()
-        self._constants: dict[int, Place] = {}
-        for data in weights:
-            self.constant(data)
+        self._constants: dict[tuple[int, str], Place] = {}
+        for op in weights:
+            self.constant(op)
         self.regions: list[Place] = []
         self.empty_table, self.no_names = self.table(), self.vector([])
         self._serial = 0
@@ -68,16 +68,27 @@ class _File(FlatWriter):
         self._serial += 1
         return self.string(str(self._serial))  # no value's own name starts with a digit
 
-    def constant(self, data: Array) -> Place:
+    def constant(self, op: ops.Const) -> Place:
         """Regions that read the same array share its bytes."""
-        if id(data) not in self._constants:
-            if self.size + data.nbytes > _LARGEST_FILE:
+        dtype = stored_dtype(op.result.type)
+        key = id(op.data), dtype
+        if key not in self._constants:
+            stored = _packed(op.data, dtype)
+            if self.size + stored.nbytes > _LARGEST_FILE:
                 detail = "The weights pass 2 GB, which is all that a TOSA flatbuffer can hold. "
                 raise TosaqError("limit_exceeded", detail + "Split the model with 'outputs'.")
-            is_int48 = data.dtype == np.int64
-            stored = data.reshape(-1, 1).copy().view(np.uint8)[:, :6] if is_int48 else data
-            self._constants[id(data)] = self.data(stored)
-        return self._constants[id(data)]
+            self._constants[key] = self.data(stored)
+        return self._constants[key]
+
+
+def _packed(data: Array, dtype: str) -> Array:
+    """An int48 takes six bytes. Two int4 share a byte, the first in its lower half."""
+    if dtype == "int64":
+        return data.reshape(-1, 1).copy().view(np.uint8)[:, :6]
+    if dtype == "int4":
+        halves = np.pad(data.ravel(), (0, data.size % 2)).view(np.uint8) & 15
+        return np.asarray(halves[::2] | halves[1::2] << 4)
+    return data
 
 
 class _Block:
@@ -93,7 +104,7 @@ class _Block:
         inputs = [self._define(value) for value in region.args]
         for op in region.ops:
             if isinstance(op, ops.Const):
-                self._operator("tosa.const", [], [self._define(op.result, file.constant(op.data))])
+                self._operator("tosa.const", [], [self._define(op.result, file.constant(op))])
             else:
                 assert isinstance(op, Tosa), f"{op} is no op of TOSA"
                 self._op(op)
@@ -119,7 +130,7 @@ class _Block:
 
     def _define(self, value: Value, *data: Place) -> Place:
         name = self._names[value] = self._file.string(value.name)
-        return self._tensor(name, value.shape, value.type.dtype, *data)
+        return self._tensor(name, value.shape, stored_dtype(value.type), *data)
 
     def _literal(self, literal: Literal) -> Place:
         if literal not in self._names:

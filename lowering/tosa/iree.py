@@ -10,7 +10,18 @@ from ir.graph import Graph, Value
 from ir.ops import Const
 from ir.rewrite import apply_rules, rewrites
 from ir.types import TensorType
-from lowering.tosa.dialect import Tosa
+from lowering.tosa.dialect import Int4Type, Tosa, is_convolution
+
+
+@rewrites(Tosa)
+def widen_int4(op: Tosa, b: Builder) -> Value | None:
+    """The same weights in int8, so that the file asks IREE for no extension of TOSA."""
+    if not is_convolution(op) or not isinstance(op.operands[1].type, Int4Type):
+        return None
+    weights = op.operands[1]
+    assert isinstance(weights.op, Const)
+    op.set_operand(1, b.const(weights.op.data, hint=weights.name))
+    return op.result
 
 
 @rewrites(Tosa)
@@ -48,7 +59,7 @@ def convolve_spread_input(op: Tosa, b: Builder) -> Value | None:
 
 
 def rewrite_convolutions(graph: Graph) -> None:
-    apply_rules(graph, [add_idle_tap, convolve_spread_input])
+    apply_rules(graph, [widen_int4, add_idle_tap, convolve_spread_input])
 
 
 def _tosa(b: Builder, kind: str, operands: list[Value], type: TensorType, **attrs: object) -> Value:

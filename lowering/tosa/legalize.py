@@ -31,6 +31,7 @@ from lowering.tosa.conversions import (
     windows,
 )
 from lowering.tosa.dialect import Tosa
+from lowering.tosa.int4 import store_as_int4
 
 Conversions = dict[type[Op], Conversion]
 
@@ -110,10 +111,12 @@ def legalize(
     source_quantized: bool,
     *,
     was_uint8: bool | None = None,
+    int4: bool = False,
 ) -> Counter[str]:
     """Leaves only TOSA ops and constants, or refuses with every layer that stands in the way.
 
     `was_uint8` says whether the source's codes were uint8. Without it, the weights have to tell.
+    With `int4`, weights that fit four bits are stored in four, if the target has that type.
     """
     drop_dead_code(graph)
     counts, refusals = apply_rules(graph, target.rewrites), Refusals()
@@ -137,6 +140,8 @@ def legalize(
     drop_dead_code(graph)
 
     _refuse(graph, target, refusals, origins)
+    if int4 and target.has_int4:
+        counts += apply_rules(graph, [store_as_int4])
     return counts
 
 

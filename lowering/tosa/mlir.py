@@ -14,10 +14,18 @@ import numpy as np
 from ir import ops
 from ir.graph import Graph, Op, Region, Value
 from ir.types import Array, Shape, TensorType
-from lowering.tosa.dialect import SHAPE, Literal, ScalarType, Tosa, literal_values, signature
+from lowering.tosa.dialect import (
+    SHAPE,
+    Literal,
+    ScalarType,
+    Tosa,
+    literal_values,
+    signature,
+    stored_dtype,
+)
 
 _ELEMENTS = {"bool": "i1", "int8": "i8", "int16": "i16", "int32": "i32", "int64": "i48"}
-_ELEMENTS |= {"float32": "f32", SHAPE: "index"}
+_ELEMENTS |= {"int4": "i4", "float32": "f32", SHAPE: "index"}
 _ENUMS = {"rounding_mode": "rounding_mode", "nan_mode": "nan_mode", "mode": "resize_mode"}
 _INT32_ARRAYS = {"perms", "operandSegmentSizes"}
 _MOST_DECIMALS = 8
@@ -49,7 +57,7 @@ def _tensor(shape: Shape, dtype: str) -> str:
 
 
 def _type(type: TensorType) -> str:
-    return type.dtype if isinstance(type, ScalarType) else _tensor(type.shape, type.dtype)
+    return type.dtype if isinstance(type, ScalarType) else _tensor(type.shape, stored_dtype(type))
 
 
 def _types(values: Iterable[Value]) -> str:
@@ -103,7 +111,7 @@ class _Writer:
         literals: dict[Literal, tuple[str, str]] = {}
         for op in region.ops:
             if isinstance(op, ops.Const):
-                self._constant(f"{indent}%{op.result.name}", op.data, op.result.type.dtype)
+                self._constant(f"{indent}%{op.result.name}", op.data, stored_dtype(op.result.type))
             else:
                 self._op(op, indent, literals)
         names, types = ", ".join(_names(region.outputs)), _types(region.outputs)
@@ -149,7 +157,8 @@ class _Writer:
             self.line(f"{start}{json.dumps(data.tolist()) if data.size else ''}{end}")
             return type
         self.text.write(f'{start}"0x'.encode())
-        stored = np.ascontiguousarray(data).data.cast("B")
+        # MLIR gives an i4 a byte of its own, whose upper bits must be clear.
+        stored = np.ascontiguousarray(data & 15 if dtype == "int4" else data).data.cast("B")
         for at in range(0, len(stored), _HEX_CHUNK):
             self.text.write(binascii.hexlify(stored[at : at + _HEX_CHUNK]))
         self.line(f'"{end}')
