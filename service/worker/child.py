@@ -58,7 +58,7 @@ class Quantize(Task):
             threads=self.threads,
             scratch=self.folder,
         )
-        _send(parent, "verdict", result.report.get("verdict"))
+        _send(parent, "verdict", result.report["verdict"])
 
     def threads(self) -> int:
         return max(1, self.cores // max(1, self.running_jobs.value))

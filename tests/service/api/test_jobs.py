@@ -245,7 +245,7 @@ def test_metrics_count_outcomes_and_stages_and_never_fall(steered, tmp_path):
 
 def test_the_job_and_the_list_carry_the_reports_verdict(steered):
     job = steered.wait(steered.submit(MODEL, SAMPLES))
-    assert job["verdict"] == json.loads(steered.download(job)["report.json"]).get("verdict")
+    assert job["verdict"] == json.loads(steered.download(job)["report.json"])["verdict"]
     assert steered.http.get("/jobs?limit=1").json()["jobs"] == [job]
 
 
