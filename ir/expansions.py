@@ -87,6 +87,8 @@ def _atan(op: ops.Atan, b: Builder, x: Value) -> Value:
 def _fake_quant(op: ops.FakeQuant, b: Builder, x: Value) -> Value:
     scale, low, high = op.grid()
     inside = b.apply(ops.Minimum(), b.apply(ops.Maximum(), x, low), high)
+    if op.halves_to_even:
+        return b.mul(_round(ops.Round(), b, b.mul(inside, 1 / scale)), scale)
     steps = b.emit(ops.Floor(), b.add(b.mul(b.sub(inside, low), 1 / scale), 0.5))
     return b.add(b.mul(steps, scale), low)
 

@@ -1,21 +1,27 @@
 """Collects everything that cannot be converted, so that the user hears of it all at once."""
 
-import json
-from collections.abc import Iterator, Mapping, Sequence
+import re
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
 from ir.errors import InvalidOp, TosaqError, Unsupported
 
+DRAWS_RANDOM_NUMBERS = (
+    "it draws random numbers, as augmentation and dropout do in training, so export the model for "
+    "inference: call it with training=False, or leave those layers out"
+)
 _LAYERS_NAMED = 8
+_GROUPS_IN_FULL = 5  # about a screen of text
 
 
-def way_around(last_sound: Sequence[str]) -> str:
-    """Advice, given the last tensors before the refused ops. The page makes a button of it."""
-    if not last_sound:
-        return "Export the model without those ops."
-    option = json.dumps({"outputs": last_sound}, ensure_ascii=False)
-    return f"Convert what comes before with the option {option}, or export it without those ops."
+def last_words(name: str, most: int) -> str:
+    """The end of a layer's name, in at most that many characters and from the start of a word."""
+    if len(name) <= most:
+        return name
+    tail = name[-most - 1 :]
+    start = re.search(r"/.", tail) or re.search(r"[\W_].", tail)
+    return tail[start.start() + 1 if start else 1 :]
 
 
 class Refusals:
@@ -41,10 +47,21 @@ class Refusals:
         code: str = "unsupported_ops",
         suggestion: Mapping[str, Any] | None = None,
     ) -> None:
-        found = []
-        for (op, reason), layers in self._layers.items():
-            names = ", ".join(map(repr, list(layers)[:_LAYERS_NAMED]))
-            more = f" and {len(layers) - _LAYERS_NAMED} more" * (len(layers) > _LAYERS_NAMED)
-            found.append(f"{op} at {names}{more}: {reason}")
+        """A long refusal gives each reason once, and each op's first layer."""
+        if len(self._layers) <= _GROUPS_IN_FULL:
+            found = [
+                f"{op} at {_listed(layers, _LAYERS_NAMED)}: {reason}"
+                for (op, reason), layers in self._layers.items()
+            ]
+        else:
+            by_reason: dict[str, list[str]] = {}
+            for (op, reason), layers in self._layers.items():
+                by_reason.setdefault(reason, []).append(f"{op} (at {_listed(layers, 1)})")
+            found = [f"{', '.join(ops)}: {reason}" for reason, ops in by_reason.items()]
         if found:
             raise TosaqError(code, f"Cannot convert {'; '.join(found)}. {way_out}", suggestion)
+
+
+def _listed(layers: Collection[str], most: int) -> str:
+    names = ", ".join(map(repr, list(layers)[:most]))
+    return names + f" and {len(layers) - most} more" * (len(layers) > most)

@@ -1,5 +1,6 @@
 """What the user asks of an import."""
 
+import difflib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -22,6 +23,16 @@ def refuse_open_shape(name: str, declared: OpenShape, input_names: Sequence[str]
     )
 
 
+def _likeliest(wanted: str, offered: Sequence[str]) -> str:
+    near = difflib.get_close_matches(wanted[:200], offered, 1)
+    return near[0] if near else "serving_default" if "serving_default" in offered else offered[0]
+
+
+def unread_start(name: str) -> TosaqError:
+    detail = f"inputs names {name!r}, on which no output depends. Leave it out, or change outputs."
+    return TosaqError("invalid_options", detail)
+
+
 @dataclass(frozen=True)
 class ImportRequest:
     signature: str | None = None
@@ -32,6 +43,7 @@ class ImportRequest:
     limits: Limits = field(default_factory=Limits)
     shape_from_samples: Callable[[str, OpenShape, Sequence[str]], Shape] = refuse_open_shape
     warn: Warn = lambda code, detail, layer: None
+    inputs: Sequence[str] = ()
 
     def choose_signature(self, offered: Sequence[str]) -> str:
         wanted = self.signature or (offered[0] if len(offered) == 1 else "serving_default")
@@ -41,6 +53,7 @@ class ImportRequest:
                 f"The model has no signature {wanted!r}. "
                 + (f"Set the option signature to one of {list(offered)}." if offered else "")
                 + ("" if offered else "It has none at all: export it with a serving signature."),
+                {"signature": _likeliest(wanted, offered)} if offered else None,
             )
         return wanted
 

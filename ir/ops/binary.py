@@ -58,6 +58,8 @@ class Div(Binary):
 
     def evaluate(self, *operands: Array) -> Array:
         lhs, rhs = operands
+        if lhs.dtype == np.int64:  # among an importer's constants, and too long for a float64
+            return np.asarray((lhs - np.fmod(lhs, rhs)) // rhs)
         return np.asarray(lhs / rhs).astype(lhs.dtype, copy=False)
 
 

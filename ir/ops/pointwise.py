@@ -190,6 +190,7 @@ class FakeQuant(Derived):
     scales: tuple[float, ...]
     lowest_steps: tuple[int, ...]  # at most 0, so that zero lies on the grid
     steps: int
+    halves_to_even: bool = False  # and otherwise upward
 
     def grid(self) -> tuple[Array, Array, Array]:
         shape = (-1,) if len(self.scales) > 1 else ()
@@ -199,6 +200,8 @@ class FakeQuant(Derived):
 
     def apply(self, x: Array) -> Array:
         scale, low, high = self.grid()
+        if self.halves_to_even:
+            return np.asarray(np.rint(np.clip(x, low, high) * (1 / scale)) * scale)
         return np.asarray(np.floor((np.clip(x, low, high) - low) * (1 / scale) + 0.5) * scale + low)
 
 

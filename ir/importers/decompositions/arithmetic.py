@@ -2,8 +2,11 @@
 
 import math
 
+import numpy as np
+
 from ir import ops
 from ir.builder import Builder
+from ir.evaluator import ConstantValues
 from ir.graph import Value
 from ir.ops.base import require
 from ir.types import Array
@@ -18,8 +21,46 @@ def floor_div(b: Builder, lhs: Value, rhs: Value) -> Value:
     return b.select(b.emit(ops.And(), inexact, negative), b.sub(quotient, 1), quotient)
 
 
-def floor_mod(b: Builder, lhs: Value, rhs: Value) -> Value:
-    return b.sub(lhs, b.mul(floor_div(b, lhs, rhs), rhs))
+def floor_mod(b: Builder, lhs: Value, rhs: Value, constants: ConstantValues) -> Value:
+    """The kernels' remainder of floats is exact, though 1 / 0.1 rounds up to a whole 10."""
+    divisor = constants.of(rhs) if lhs.type.is_real else None
+    if divisor is not None and (dividend := constants.of(lhs)) is not None:
+        with np.errstate(all="ignore"):
+            return b.const(np.mod(dividend, divisor))
+    quotient = floor_div(b, lhs, rhs)
+    if divisor is None or not _tail(divisor).any():
+        return b.sub(lhs, b.mul(quotient, rhs))
+    tail = _tail(divisor)
+    rest = b.sub(b.sub(lhs, b.mul(quotient, divisor - tail)), b.mul(quotient, tail))
+    return b.sub(rest, b.mul(b.clamp(floor_div(b, rest, rhs), high=0), rhs))
+
+
+def truncated_mod(b: Builder, lhs: Value, rhs: Value, constants: ConstantValues) -> Value:
+    """It has the sign of `lhs`."""
+    divisor = constants.of(rhs) if lhs.type.is_real else None
+    if divisor is None or not _tail(divisor).any():
+        return b.sub(lhs, b.mul(truncated_div(b, lhs, rhs), rhs))
+    size = floor_mod(b, b.emit(ops.Abs(), lhs), b.const(np.abs(divisor)), constants)
+    return b.mul(b.emit(ops.Sign(), lhs), size)
+
+
+def truncated_div(b: Builder, lhs: Value, rhs: Value) -> Value:
+    quotient = b.div(lhs, rhs)
+    if not lhs.type.is_real:
+        return quotient
+    return b.mul(b.emit(ops.Sign(), quotient), b.emit(ops.Floor(), b.emit(ops.Abs(), quotient)))
+
+
+def _tail(x: Array) -> Array:
+    """All but the first 12 bits. Either part times a whole number below 4096 is exact."""
+    head = (np.asarray(x, np.float32).view(np.uint32) & np.uint32(0xFFFFF000)).view(np.float32)
+    return np.asarray(x - head)
+
+
+def wrapped(b: Builder, x: Value, dtype: str) -> Value:
+    """What is left of an int32 in a type of 8 or 16 bits."""
+    limits = np.iinfo(dtype)
+    return b.add(b.apply(ops.And(), b.sub(x, limits.min), limits.max - limits.min), limits.min)
 
 
 def not_equal(b: Builder, lhs: Value, rhs: Value) -> Value:
@@ -62,6 +103,11 @@ def fake_quant(b: Builder, x: Value, low: Array, high: Array, bits: int, narrow:
     """TensorFlow's, which nudges the range so that zero lies on the grid."""
     require(2 <= bits <= 16 and low.shape == high.shape, "its bits or ranges are invalid")
     require(low.size == 1 or low.shape == x.shape[-1:], "its ranges do not suit its channels")
+    is_off = (low == 0) & (high == 0)  # as a range begins, before any training
+    if is_off.all():
+        return b.broadcast_to(b.scalar(0, x), x.shape)
+    if is_off.any():  # any grid keeps a zero
+        x, high = b.mul(x, ~is_off), np.where(is_off, (high - low).max(), high)
     require((low < high).all() and math.isfinite((high - low).sum()), "its range is empty")
     steps, first = 2**bits - 1 - narrow, low.astype("float32").ravel()
     scales = (high.astype("float32").ravel() - first) / steps

@@ -12,6 +12,7 @@ from ir.graph import GenericOp, Graph, Op, Region, Value
 from ir.importers.request import ImportRequest
 from ir.importers.savedmodel import source
 from ir.importers.savedmodel.source import damaged, too_large
+from ir.refusals import last_words
 from ir.types import UNKNOWN
 
 _WRAPPER = re.compile(r"(Stateful)?PartitionedCall(_[0-9]+)?/")
@@ -54,7 +55,7 @@ class _Inliner:
             kind = source.kind(op)
             operands = [] if kind == "Merge" else [twins[value] for value in op.operands]
             if kind in source.CALLS:
-                inner = _WRAPPER.sub("", f"{scope}{op.layer}/")[-_LONGEST_LAYER:]
+                inner = last_words(_WRAPPER.sub("", f"{scope}{op.layer}/"), _LONGEST_LAYER)
                 results = self._call(op, source.callees(op)[0], operands, target, inner, depth)
                 self.counts["inline_call"] += 1
             elif kind in source.CALLERS:
@@ -90,7 +91,7 @@ class _Inliner:
     def _append(
         self, op: Op, like: Op, operands: Sequence[Value], target: Region, scope: str
     ) -> list[Value]:
-        op.layer = (scope + like.layer)[-_LONGEST_LAYER:]
+        op.layer = last_words(scope + like.layer, _LONGEST_LAYER)
         if not isinstance(op, ops.Const):
             self._layers[op.layer] += 1
             op.layer += f"@{uses}" if (uses := self._layers[op.layer]) > 1 else ""

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import cramjam
 import google_crc32c
+import numpy as np
 from google.protobuf.message import DecodeError
 from tensorflow.core.protobuf.tensor_bundle_pb2 import BundleEntryProto, BundleHeaderProto
 
@@ -16,7 +17,10 @@ from ir.errors import TosaqError
 from ir.importers.request import ImportRequest
 from ir.importers.savedmodel import protos
 from ir.importers.savedmodel.source import STORED_AS, damaged
-from ir.types import Array
+from ir.types import Array, Shape
+
+Extents = list[tuple[int, int]]
+"""A slice's start and length on each axis, where a length of -1 is the whole axis."""
 
 _TABLE_MAGIC = (0xDB4775248B80FB57).to_bytes(8, "little")
 _FOOTER_BYTES = 48
@@ -81,11 +85,23 @@ def _ordered(number: int) -> bytes:
     return (number | ((1 << length) - 1) << 7 * length).to_bytes(length, "big")
 
 
-def _slice_key(name: bytes, slices: str) -> bytes:
-    """The key of one part of a partitioned variable, from a text like "8 4 0,2:-"."""
-    extents = slices.rpartition(" ")[2].replace("-", "0,-1").split(":")
-    numbers = (_ordered(int(n)) for extent in extents for n in extent.split(","))
+def _slice_key(name: bytes, extents: Extents) -> bytes:
+    numbers = (_ordered(number) for extent in extents for number in extent)
     return b"".join([b"\0", name, b"\0\1\1", bytes([len(extents)]), *numbers])
+
+
+def _extents(slices: str) -> Extents:
+    """From the saver's text for one part of a partitioned variable, such as "8 4 0,2:-"."""
+    texts = slices.rpartition(" ")[2].replace("-", "0,-1").split(":")
+    return [(int(start), int(length)) for start, length in (text.split(",") for text in texts)]
+
+
+def _box(extents: Extents, shape: Shape) -> tuple[slice, ...]:
+    pairs = zip(extents, shape, strict=True)
+    box = tuple(slice(start, n if length < 0 else start + length) for (start, length), n in pairs)
+    if not all(0 <= s.start <= s.stop <= n for s, n in zip(box, shape, strict=True)):
+        raise ValueError("a slice lies outside its variable")
+    return box
 
 
 class Checkpoint:
@@ -119,13 +135,40 @@ class Checkpoint:
         """None unless it holds plain numbers or truth values."""
         try:
             entry = BundleEntryProto.FromString(self._entries[key])
-            if entry.slices:
-                entry = BundleEntryProto.FromString(self._entries[_slice_key(key, slices)])
+            if protos.dtype_name(entry.dtype) not in STORED_AS:
+                return None
+            if not entry.slices:
+                return self._values(entry, layer)
+            if slices and _slice_key(key, _extents(slices)) in self._entries:
+                return self._part(key, _extents(slices), layer)
+            whole = self._joined(key, entry, layer)
+            return whole[_box(_extents(slices), whole.shape)] if slices else whole
         except (KeyError, ValueError, OverflowError, DecodeError):
             raise damaged(f"its checkpoint lacks the variable {layer!r}") from None
+
+    def _part(self, key: bytes, extents: Extents, layer: str) -> Array:
+        entry = BundleEntryProto.FromString(self._entries[_slice_key(key, extents)])
+        if protos.dtype_name(entry.dtype) not in STORED_AS:
+            raise ValueError("a slice holds no numbers")
+        return self._values(entry, layer)
+
+    def _joined(self, key: bytes, entry: protos.Proto, layer: str) -> Array:
+        """A policy that bounds the size of shards cuts variables wherever a shard is full."""
+        shape = protos.stored_shape(entry.shape, layer, self._request)
+        whole = np.zeros(shape, protos.numpy_dtype(protos.dtype_name(entry.dtype)))
+        filled = np.zeros(shape, bool)
+        for each in entry.slices:
+            extents = [(e.start, e.length if e.HasField("length") else -1) for e in each.extent]
+            box, part = _box(extents, shape), self._part(key, extents, layer)
+            if filled[box].any() or (part.shape, part.dtype) != (whole[box].shape, whole.dtype):
+                raise ValueError("its slices do not fit together")
+            whole[box], filled[box] = part, True
+        if not filled.all():
+            raise ValueError("a slice is missing")
+        return whole
+
+    def _values(self, entry: protos.Proto, layer: str) -> Array:
         dtype = protos.dtype_name(entry.dtype)
-        if dtype not in STORED_AS:
-            return None
         shape = protos.stored_shape(entry.shape, layer, self._request)
         shard, size = self._shard(entry.shard_id)
         if not 0 <= entry.offset <= entry.offset + entry.size <= size:

@@ -9,12 +9,15 @@ from ir.builder import Builder
 from ir.errors import InvalidOp, Unsupported
 from ir.evaluator import ConstantValues
 from ir.graph import Graph, Op, Region, State, Value
+from ir.importers import cuts
 from ir.importers.request import ImportRequest
-from ir.importers.savedmodel import source
+from ir.importers.savedmodel import integer_types, source
 from ir.importers.savedmodel.converters import CONVERTERS, LISTS, WRITES
 from ir.importers.savedmodel.converters.context import ConversionContext
 from ir.importers.savedmodel.converters.lists import TensorList
 from ir.importers.savedmodel.source import kind
+from ir.importers.savedmodel.support import best_cut
+from ir.importers.wide_integers import TOO_WIDE, WideIntegers
 from ir.ops.base import require
 from ir.refusals import Refusals
 from ir.types import TensorType
@@ -52,7 +55,9 @@ def convert_ops(graph: Graph, request: ImportRequest) -> Counter[str]:
     if conversion.has_drafts:  # their ops still count as users of the values that they read
         graph.restore(graph.clone())
     rewrite.drop_dead_code(graph)
+    del graph.notes["provenance"]  # it holds the whole file
     refusals = Refusals()
+    conversion.wide.refuse_unsettled(graph, refusals)
     for op in graph.body.walk():
         if not all(value.type.size for value in op.results):
             refusals.add(op.layer, op.name, "TOSA has no empty tensors")
@@ -64,6 +69,7 @@ class _Conversion:
     def __init__(self, graph: Graph, request: ImportRequest) -> None:
         self._graph, self._request = graph, request
         self._constants = ConstantValues(most_bytes=_LARGEST_SHAPE_BYTES)
+        self.wide = WideIntegers(self._constants)
         self._meanings: dict[Value, Meaning] = {arg: arg for arg in graph.body.args}
         self._states: dict[str, _Variable] = {}
         self._named: set[Value] = set()
@@ -73,6 +79,7 @@ class _Conversion:
 
     def convert_main(self, main: Region) -> None:
         refusals, graph = Refusals(), self._graph
+        stopped: set[Op] = set()
         for op in main.ops:
             inner = (value for region in op.regions for value in region.captures())
             if all(value in self._meanings for value in (*op.operands, *inner)):
@@ -80,10 +87,15 @@ class _Conversion:
                     self._convert(op, graph.body)
                 except _Refused as refused:
                     refusals.add(refused.op.layer, kind(refused.op), refused.reason)
+                    stopped.add(op)
         for name, value in zip(graph.output_names, main.outputs, strict=True):
             if isinstance(self._meanings.get(value), TensorList):
                 refusals.add(name, "the output", "it is a tensor list, which needs stacking")
-        refusals.raise_any("Check input_shapes, or cut the graph before these layers with outputs.")
+        if refusals:
+            cut = best_cut(
+                graph, main, graph.input_names, graph.output_names, stopped, self._request
+            )
+            refusals.raise_any(f"Check input_shapes. {cuts.advice(cut)}", suggestion=cut)
         graph.body.end.set_operands(_tensors(self._items(main.outputs)))
         for state in graph.states:
             graph.add_output(state.output, self._states[state.input].held)
@@ -98,7 +110,7 @@ class _Conversion:
             raise source.too_large("ops", self._request.limits.graph_ops)
 
     def _convert(self, op: Op, target: Region) -> None:
-        b = ConversionContext(self._graph, target.end, op, self._constants, self._request)
+        b = ConversionContext(self._graph, target.end, op, self.wide, self._request)
         try:
             results = self._results(b, op)
             require(len(results) == len(op.results), "it has the wrong number of results")
@@ -130,6 +142,12 @@ class _Conversion:
         if name in source.VARIABLES:
             return [self._variable(b, op, *_tensors(operands))]
         result = CONVERTERS[name](b, *(operands if name in LISTS else _tensors(operands)))
+        b.attrs.require_read(name)
+        tensors = [each for each in operands if isinstance(each, Value)]
+        if isinstance(result, Value) and name != "Const":
+            result = integer_types.in_own_type(b, tensors, result)
+        elif b.wide.any_too_wide(tensors):
+            raise Unsupported(TOO_WIDE)
         if name in WRITES:
             variable = self._meanings[op.operands[0]]
             if not isinstance(variable, _Variable) or variable not in self._states.values():

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from tensorflow.core.framework.node_def_pb2 import NodeDef
 from tensorflow.python.framework import dtypes, op_def_registry
 
 from ir.importers.request import ImportRequest, OpenShape
@@ -15,6 +16,7 @@ from ir.types import Array, Shape, TensorType
 Proto = Any
 
 _MOST_AXES = 32
+_STORED_OTHERWISE = {*NARROW_INTEGERS, "int64", "float64"}
 _VALUE_FIELDS = {
     "float16": "half_val",
     "bfloat16": "half_val",
@@ -28,7 +30,6 @@ _VALUE_FIELDS = {
 _ATTR_FIELDS = {"string": "s", "int": "i", "float": "f", "bool": "b"}
 _HINTS = {
     "allowed_devices",
-    "bad_indices_policy",
     "clear_after_read",
     "config",
     "config_proto",
@@ -151,6 +152,7 @@ class Schema:
         implied = {
             name for a in definition.input_arg for name in (a.type_attr, a.number_attr) if name
         }
+        self._known = {attr.name for attr in definition.attr}
         self._attributes: dict[str, _Attribute] = {}
         for attr in definition.attr:
             element = attr.type.removeprefix("list(").removesuffix(")")
@@ -176,9 +178,20 @@ class Schema:
         kept = {
             name: value
             for name, value in values.items()
-            if not self._attributes[name].is_implied or value in NARROW_INTEGERS
+            if not self._attributes[name].is_implied or value in _STORED_OTHERWISE
         }
+        if kept.get("bad_indices_policy") in ("", "DEFAULT", "ERROR"):  # we refuse those too
+            del kept["bad_indices_policy"]
+        if newer := sorted(n for n in node.attr if n not in self._known and n[:1] != "_"):
+            kept["unknown_attributes"] = tuple(newer)
         return kept, operands, results
+
+    def goes_without_saying(self, name: str, value: Any) -> bool:
+        """Whether an attribute is at its default, or only repeats what the operands tell."""
+        attribute = self._attributes.get(name)
+        if attribute is None or attribute.is_implied:
+            return True
+        return attribute.default is not None and value == attribute.of(NodeDef())
 
 
 def attribute(node: Proto, name: str) -> Proto:

@@ -122,7 +122,7 @@ class Model:
         self._restore_op: str = meta_graph.saver_def.restore_op_name
         self.inputs: dict[str, str] = {}  # the main graph's tensors, by the signature's names
         self.outputs: list[str] = []
-        self.read_nodes: dict[str, list[Proto]] = {}  # in order, by function; "" is the main graph
+        self.read_nodes: dict[str, dict[str, Proto]] = {}  # in order; "" is the main graph
         self.saved: dict[str, Array | None] = {}
         self.called: list[str] = []
         self.counts: Counter[str] = Counter()
@@ -142,6 +142,16 @@ class Model:
             [function.ret.get(arg.name, "") for arg in function.signature.output_arg],
             sorted(function.control_ret.values()),
         )
+
+    def declared(self, origin: source.Origin, index: int) -> Port | None:
+        """A result of a node that was read. Nothing tells the type of a custom op's."""
+        node = self.read_nodes[origin[-2] if origin[1:] else ""][origin[-1]]
+        types = protos.result_types(node) if protos.schema(node.op) else []
+        if index >= len(types):
+            return None
+        shapes = node.attr["_output_shapes"].list.shape if "_output_shapes" in node.attr else ()
+        shape = protos.open_shape(shapes[index]) if index < len(shapes) else None
+        return Port(protos.dtype_name(types[index][2]), shape)
 
     def spend(self, tensors: int, stored_bytes: int = 0) -> None:
         limits = self.request.limits
@@ -182,7 +192,7 @@ class _Body:
         self._ops: dict[str, Op] = {}
         self._starts: dict[str, dict[str, int]] = {}
 
-    def read(self, outputs: Sequence[str], effects: Sequence[str] = ()) -> list[Proto]:
+    def read(self, outputs: Sequence[str], effects: Sequence[str] = ()) -> dict[str, Proto]:
         wanted = [split_tensor(tensor) for tensor in outputs]
         self._reach([*(t[0] for t in wanted if t not in self._fed), *effects])
         order = source.in_order((name for name in self._nodes if name in self._data), self._needs)
@@ -194,7 +204,7 @@ class _Body:
                 self._ops[name].set_operands([self._value(t) for t in self._data[name]])
         self._region.end.set_operands([self._value(tensor) for tensor in wanted])
         self._model.counts["node"] += len(order)
-        return [self._nodes[name] for name in order]
+        return {name: self._nodes[name] for name in order}
 
     def _reach(self, pending: list[str]) -> None:
         while pending:

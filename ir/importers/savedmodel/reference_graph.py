@@ -65,10 +65,7 @@ class ReferenceGraph:
         self.inputs = {name: self._placeholder(dtype) for name, dtype in inputs.items()}
         self.tensors: dict[Tensor, Edge] = {}  # those of the main graph, which can be fetched
         self.variables: dict[str, tuple[Edge, str, Edge]] = {}  # new value, its writer, its reader
-        fed = {
-            split_tensor(tensor): None if name in starts.values() else self.inputs.get(name)
-            for name, tensor in model.inputs.items()
-        }
+        fed = {split_tensor(tensor): self.inputs.get(name) for name, tensor in model.inputs.items()}
         ends = [split_tensor(tensor)[0] for tensor in model.outputs]
         # Once these have run, so has every write, even where the outputs are cut before it.
         self.effects = self._copy(self._main, (), fed, [], [], ends)[1]
@@ -131,7 +128,7 @@ class ReferenceGraph:
             name: self._join(target, self._arrivals(target, [edge]))
             for (name, _, _), edge in fed.items()
         }
-        nodes = self._model.read_nodes[callers[-1] if callers else ""]
+        nodes = list(self._model.read_nodes[callers[-1] if callers else ""].values())
         merges: list[tuple[Proto, Proto, Edge]] = []
         for node in nodes:
             origin = (*callers, node.name)

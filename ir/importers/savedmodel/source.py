@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from ir.errors import TosaqError
-from ir.graph import GenericOp, Graph, Op
+from ir.graph import GenericOp, Graph, Op, Value
 
 if TYPE_CHECKING:
     from ir.importers.savedmodel.reader import Model
@@ -71,6 +71,11 @@ class Provenance:
     def of(graph: Graph) -> "Provenance":
         found: Provenance = graph.notes["provenance"]
         return found
+
+    def port(self, value: Value) -> Port | None:
+        """Its type and shape as the file declares them, if it does."""
+        tensor = self.tensors.get(value.name)
+        return tensor and self.model.declared(*tensor)
 
 
 def kind(op: Op | None) -> str:

@@ -1,11 +1,17 @@
 """Which source ops and types can be converted, and the refusal that lists all the others."""
 
+import re
+from collections.abc import Sequence
+
+from ir import ops
 from ir.evaluator import reads
-from ir.graph import GenericOp, Graph, Op, Value
-from ir.importers.savedmodel import source
+from ir.graph import GenericOp, Graph, Op, Region, Value
+from ir.importers import cuts
+from ir.importers.request import ImportRequest
+from ir.importers.savedmodel import integer_types, source
 from ir.importers.savedmodel.converters import CONVERTERS
-from ir.importers.savedmodel.source import STORED_AS, kind
-from ir.refusals import Refusals, way_around
+from ir.importers.savedmodel.source import STORED_AS, Provenance, kind
+from ir.refusals import DRAWS_RANDOM_NUMBERS, Refusals
 
 SUPPORTED = frozenset(CONVERTERS).union(
     source.CALLERS,
@@ -18,12 +24,12 @@ SUPPORTED = frozenset(CONVERTERS).union(
 SUPPORTED_OPS = sorted(SUPPORTED)
 
 _TYPE_ATTRIBUTES = ("dtype", "DstT", "element_dtype")
-_MOST_SUGGESTED = 16
-_WRAPPING = {
-    *("Abs", "Add", "AddN", "AddV2", "Cumsum", "Invert", "LeftShift", "MatMul", "Mul", "Neg"),
-    *("Pow", "Prod", "Square", "SquaredDifference", "Sub", "Sum", "BiasAdd", "Mean"),
-}
-"""In a narrow integer type their results wrap around, and in ours they would not."""
+_RANDOM = re.compile(r"Random|Multinomial|TruncatedNormal|RngReadAndSkip")
+_JAX_ADVICE = (
+    "it holds a compiled StableHLO program, as exports from JAX do: convert the SavedModel with "
+    "tf.lite.TFLiteConverter.from_saved_model(folder).convert(), and send that .tflite"
+)
+_NO_TENSORS = ("resource", "variant")  # handles and lists, which are sound but cannot be ports
 
 
 def _wrong_type(dtype: str) -> str:
@@ -32,23 +38,27 @@ def _wrong_type(dtype: str) -> str:
 
 def _objection(op: GenericOp) -> str | None:
     name = kind(op)
+    if name == "XlaCallModule":
+        return _JAX_ADVICE
+    if _RANDOM.search(name):
+        return DRAWS_RANDOM_NUMBERS
     if "has_effects" in op.attrs:
         return "it is a custom op, or has side effects or hidden state that TOSA cannot express"
     if name == "Placeholder":
         return "it is an input that the signature does not list"
     if name not in SUPPORTED:
         return "it has no TOSA form"
+    if newer := op.attrs.get("unknown_attributes"):
+        return f"its attributes {list(newer)} are from a newer TensorFlow"
     for dtype in (op.attrs[key] for key in _TYPE_ATTRIBUTES if key in op.attrs):
         if dtype not in STORED_AS:
             return _wrong_type(dtype)
     if name in source.VARIABLES and not op.operands:
         return "the checkpoint holds no value for it"
-    if name in _WRAPPING and "T" in op.attrs:
-        return f"it computes in {op.attrs['T']}, which wraps around; cast to int32 or float first"
-    return None
+    return integer_types.objection(op)
 
 
-def refuse_unsupported(graph: Graph) -> None:
+def refuse_unsupported(graph: Graph, request: ImportRequest) -> None:
     refusals = Refusals()
     for name, port in graph.metadata["inputs"].items():
         if port.dtype not in STORED_AS:
@@ -58,28 +68,41 @@ def refuse_unsupported(graph: Graph) -> None:
     for op, reason in objections.items():
         if reason and not (kind(op) == "Const" and refused.issuperset(op.result.uses)):
             refusals.add(op.layer, kind(op), reason)
+    if any(kind(op) == "XlaCallModule" for op in refused):  # as a rule, it is the whole model
+        refusals.raise_any("The .tflite needs no quantization of its own.")
     if refusals:
-        refusals.raise_any(way_around(_last_sound_tensors(graph, refused)))
+        names = list(graph.metadata["inputs"]), graph.metadata["outputs"]
+        cut = best_cut(graph, graph.body, *names, refused, request)
+        refusals.raise_any(cuts.advice(cut), suggestion=cut)
 
 
-def _last_sound_tensors(graph: Graph, refused: set[Op]) -> list[str]:
-    """The last that the inputs reach without trouble."""
-    ports = zip(graph.body.args, graph.metadata["inputs"].values(), strict=False)
-    sound = {arg for arg, port in ports if port.dtype in STORED_AS}
-    spoiled = set(graph.body.args) - sound
-    last: dict[Value, None] = {}
-    for op in graph.body.ops:
-        operands = reads(op)
-        is_refused = op in refused or any(refused.intersection(r.walk()) for r in op.regions)
-        if is_refused or spoiled.intersection(operands):
-            spoiled.update(op.results)
-            last.update((value, None) for value in operands if value in sound)
-        elif sound.intersection(operands) and kind(op) not in ("Shape", "Size", "Rank"):
-            sound.update(op.results)
-    names = [
-        v.op.layer + (f":{v.op.results.index(v)}" if len(v.op.results) > 1 else "")
-        for v in last
-        if v.op
-    ]
-    renumbered = any(v.op and v.op.regions for v in last)  # a loop has lost its idle results
-    return [] if renumbered or len(names) > _MOST_SUGGESTED else names
+def best_cut(
+    graph: Graph,
+    main: Region,
+    inputs: Sequence[str],
+    outputs: Sequence[str],
+    refused: set[Op],
+    request: ImportRequest,
+) -> cuts.Cut | None:
+    """`main` holds the source ops, and has ports of those names."""
+    trace = Provenance.of(graph)
+    fed = dict(zip(inputs, main.args, strict=False))
+    dtypes = {fed[name]: port.dtype for name, port in graph.metadata.get("inputs", {}).items()}
+    dtypes |= {v: port.dtype for op in main.ops for v in op.results if (port := trace.port(v))}
+    unsound = {v for v, dtype in dtypes.items() if dtype not in (*STORED_AS, *_NO_TENSORS)}
+
+    def step(op: Op) -> cuts.Step[Value]:
+        within = [op, *(inner for region in op.regions for inner in region.walk())]
+        is_refused = not refused.isdisjoint(within) or not unsound.isdisjoint(reads(op))
+        weights = sum(each.result.type.size for each in within if isinstance(each, ops.Const))
+        is_shape = kind(op) in ("Rank", "Shape", "ShapeN", "Size")
+        return cuts.Step(reads(op), op.results, is_refused, weights, is_shape)
+
+    def name(value: Value) -> str | None:
+        op = value.op
+        if op is None or op.regions or dtypes.get(value) not in STORED_AS:
+            return None  # a loop or branch has lost its idle results, and so their numbers
+        return op.layer + (f":{op.results.index(value)}" if len(op.results) > 1 else "")
+
+    ends = dict(zip(outputs, main.outputs, strict=True))
+    return cuts.Cuts([*map(step, main.ops)], fed, ends, name).best(request)

@@ -43,7 +43,7 @@ def _written_inside(n: Node) -> list[Variable]:
 
 
 def callees(n: Node, table: str) -> list[Subgraph]:
-    require(n.options(table) is n.op.options and n.op.calls, "it names no subgraph")
+    require(n.options(table) is n.own_options and n.op.calls, "it names no subgraph")
     return n.conversion.selection.callees(n.op)
 
 

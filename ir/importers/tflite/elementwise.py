@@ -185,7 +185,9 @@ CONVERTERS: dict[str, Converter] = {
     "FAKE_QUANT": _fake_quant,
     "FLOOR": _unary(ops.Floor),
     "FLOOR_DIV": _formula(arithmetic.floor_div),
-    "FLOOR_MOD": _formula(arithmetic.floor_mod),
+    "FLOOR_MOD": lambda n: arithmetic.floor_mod(
+        n.b, n.input(0), n.inputs(2)[1], n.conversion.known
+    ),
     "GELU": lambda n: n.b.emit(ops.Gelu(n.options("Gelu").approximate), *n.inputs(1)),
     "GREATER": _binary(ops.Greater),
     "GREATER_EQUAL": _binary(ops.GreaterEqual),

@@ -14,11 +14,13 @@ from ai_edge_litert import schema_py_generated as schema
 from ir.errors import InvalidOp, TosaqError
 from ir.limits import Limits
 from ir.ops.base import require
+from ir.refusals import last_words
 from ir.types import Array, Shape
 
 _LONGEST_LAYER_NAME = 160
 _TENSORS_AN_OP = 8
-_CALL_FIELDS = (
+_COMPILERS = {"ethos-u": "Vela", "edgetpu-custom-op": "the Edge TPU compiler"}
+CALL_FIELDS = (
     "condSubgraphIndex",
     "bodySubgraphIndex",
     "thenSubgraphIndex",
@@ -203,6 +205,13 @@ class _Parser:
         name = _OP_NAMES.get(number, f"builtin op {number}")
         if name == "CUSTOM":
             name = self._text(custom)[:_LONGEST_LAYER_NAME]
+            if name in _COMPILERS:
+                raise TosaqError(
+                    "unsupported_ops",
+                    f"The model was compiled by {_COMPILERS[name]}: its op {name!r} holds an NPU's "
+                    "commands in place of layers. "
+                    f"Send the .tflite from before {_COMPILERS[name]}.",
+                )
             name = f"custom op {name}" if name in _OP_NAMES.values() or not name else name
         else:
             self._meter(custom)
@@ -221,7 +230,7 @@ class _Parser:
         # Inputs and results choose first, so that no constant takes a layer's name.
         for tensor in (*inputs, *(t for op in operators for t in op.outputs), *tensors):
             if not tensor.layer:
-                first = tensor.name.strip(";").partition(";")[0][-_LONGEST_LAYER_NAME:]
+                first = last_words(tensor.name.strip(";").partition(";")[0], _LONGEST_LAYER_NAME)
                 tensor.layer = unused_name(first or "tensor", self._layers)
         for op in operators:
             op.layer = next((t.layer for t in (*op.outputs, *op.reads)), op.name)
@@ -274,7 +283,7 @@ class _Parser:
         fields = vars(options) if options else {}
         self._meter(source.inputs, source.customOptions, *fields.values())
         inputs = [None if i == -1 else _pick(tensors, i, "tensor") for i in numbers(source.inputs)]
-        calls = [fields[key] for key in _CALL_FIELDS if key in fields]
+        calls = [fields[key] for key in CALL_FIELDS if key in fields]
         calls += numbers(fields.get("branchSubgraphIndices"))
         outputs = self._listed(source.outputs, tensors)
         intermediates = self._listed(source.intermediates, tensors)

@@ -10,7 +10,7 @@ from ir import ops
 from ir.builder import Builder
 from ir.errors import Unsupported
 from ir.graph import Value
-from ir.importers.decompositions import arithmetic, linear
+from ir.importers.decompositions import arithmetic, linear, resizing
 from ir.importers.tflite.elementwise import clamped, finite, fused_bounds
 from ir.importers.tflite.node import Converter, Node
 from ir.importers.tflite.tensors import Constant
@@ -160,14 +160,10 @@ def _resize(table: str, mode: Literal["bilinear", "nearest"]) -> Converter:
     def convert(n: Node) -> Value:
         x, options = n.input(0), n.options(table)
         op = ops.Resize(n.integers(1), mode, options.alignCorners, options.halfPixelCenters)
-        if x.type.is_real or mode == "bilinear":
+        if mode == "bilinear":
             return n.b.emit(op, x)
         n.check_size(*op.infer(TensorType(x.shape)).shape)
-        for axis, size in enumerate(op.size, start=1):  # ids, as in a mask of classes
-            places = np.arange(x.shape[axis]).reshape(1, -1, 1, 1)
-            places = op.detached(size=(size, 1)).evaluate(places).ravel()
-            x = n.b.emit(ops.Gather(axis), x, n.b.const(places))
-        return x
+        return resizing.nearest(n.b, op, x)
 
     return convert
 

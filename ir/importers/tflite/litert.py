@@ -1,6 +1,7 @@
 """Runs the source file on LiteRT, as the truth that results are verified against."""
 
 import copy
+import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -19,8 +20,19 @@ from ir.importers.tflite.selection import Selection
 from ir.types import Array, Shape, TensorType, quantized
 
 
+@contextmanager
+def _or_failed() -> Iterator[None]:
+    try:
+        yield
+    except (RuntimeError, ValueError, TypeError, MemoryError) as error:
+        raise _failure(" ".join(str(error).split())[:300].rstrip(".")) from None
+
+
 class LiteRtModel:
-    """Reference kernels for a quantized file, and XNNPACK on one thread for a float one."""
+    """Reference kernels for a quantized file, and XNNPACK on one thread for a float one.
+
+    Any number of threads may share it: each gets an interpreter, and so a stream, of its own.
+    """
 
     def __init__(self, selection: Selection, graph: Graph) -> None:
         """`graph` is what `read` made of that part of the file. LiteRT is shown nothing else."""
@@ -41,34 +53,43 @@ class LiteRtModel:
             )
             self._content = packer.content()
         self._inputs, self._outputs = packer.inputs, packer.outputs
-        self._interpreter: Any = None
+        self._threads = threading.local()
+        self._choosing, self._has_chosen = threading.Lock(), False
 
-    def run(self, inputs: Sequence[Array]) -> list[Array]:
-        """Real values in and out, without the ports of states. Each call starts afresh."""
+    def run(self, inputs: Sequence[Array], fresh: bool = True) -> list[Array]:
+        """Real values in and out, without the ports of states.
+
+        Unless `fresh`, variables and resources are as this thread's last call left them.
+        """
         pairs = zip(self._first_types, inputs, strict=True)
         inputs = [type.decode(type.encode(real)) for type, real in pairs]
-        while True:
-            try:
-                with _or_failed():
-                    results = self._invoke(inputs)
-            except TosaqError:
-                if len(self._resolvers) == 1:
-                    raise
-                self._resolvers, self._interpreter = self._resolvers[1:], None
-            else:
-                self._resolvers = self._resolvers[:1]  # all samples get the same kernels
-                return results
+        with self._choosing:  # the first call settles the kernels, so all samples get the same
+            while not self._has_chosen:
+                try:
+                    results = self._invoke(inputs, fresh)
+                except TosaqError:
+                    self._threads.interpreter = None
+                    if len(self._resolvers) == 1:
+                        raise
+                    self._resolvers = self._resolvers[1:]
+                else:
+                    self._has_chosen = True
+                    return results
+        return self._invoke(inputs, fresh)
 
-    def _invoke(self, inputs: Sequence[Array]) -> list[Array]:
-        if self._interpreter is None or self._has_resources:  # nothing resets those
-            self._interpreter = Interpreter(
+    @_or_failed()
+    def _invoke(self, inputs: Sequence[Array], fresh: bool) -> list[Array]:
+        lite = getattr(self._threads, "interpreter", None)
+        if lite is None or (fresh and self._has_resources):  # nothing else resets those
+            lite = Interpreter(
                 model_content=self._content,
                 num_threads=1,
                 experimental_op_resolver_type=self._resolvers[0],
             )
-            self._interpreter.allocate_tensors()
-        lite = self._interpreter
-        lite.reset_all_variables()
+            lite.allocate_tensors()
+            self._threads.interpreter, fresh = lite, True
+        if fresh:
+            lite.reset_all_variables()
         ports = zip(self._inputs, self._input_types, self._shapes, inputs, strict=True)
         for index, type, shape, real in ports:
             lite.set_tensor(index, type.encode(real).reshape(shape))
@@ -92,14 +113,6 @@ def _port_type(tensor: Tensor) -> TensorType:
     if grid and grid.scale is not None and grid.zeroPoint is not None and "int" in tensor.dtype:
         return quantized((), tensor.dtype, grid.scale[0], grid.zeroPoint[0])
     return quantized((), "uint8", 1.0) if tensor.dtype == "uint8" else TensorType((), tensor.dtype)
-
-
-@contextmanager
-def _or_failed() -> Iterator[None]:
-    try:
-        yield
-    except (RuntimeError, ValueError, TypeError, MemoryError) as error:
-        raise _failure(" ".join(str(error).split())[:300].rstrip(".")) from None
 
 
 class _Packer:

@@ -4,6 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,7 @@ from ir.graph import Graph, Op, Value
 from ir.importers.request import ImportRequest
 from ir.importers.tflite import file
 from ir.importers.tflite.file import Operator, Subgraph, Tensor
+from ir.importers.tflite.options import Options
 from ir.importers.tflite.selection import Selection, Variable
 from ir.importers.tflite.tensors import (
     FLOATS,
@@ -26,6 +28,7 @@ from ir.importers.tflite.tensors import (
     quantize_constant,
     read_constant,
 )
+from ir.importers.wide_integers import WideIntegers
 from ir.ops.base import require
 from ir.refusals import Refusals
 from ir.types import Array, TensorType
@@ -71,6 +74,10 @@ class Conversion:
     _constants: dict[Tensor, Constant] = field(default_factory=dict)
     _constant_bytes: int = 0
     _ops: int = 0
+
+    @cached_property
+    def wide(self) -> WideIntegers:
+        return WideIntegers(self.known)
 
     def type_of(self, tensor: Tensor) -> TensorType:
         is_weights = holds_codes(tensor) and not self.is_quantized
@@ -165,6 +172,12 @@ class Scope:
     def _convert(self, op: Operator) -> None:
         node = Node(self, op)
         found = self.conversion.converters[op.name](node)
+        node.own_options.require_read()
+        if isinstance(found, Value):
+            operands = [x for t in op.reads if isinstance(x := self.entries.get(t), Value)]
+            takes_bounds = op.name in ("MAXIMUM", "MINIMUM", "STRIDED_SLICE")
+            dtype = node.output.dtype if node.output.dtype == "int64" else "int32"
+            found = self.conversion.wide.settle(node.b, operands, found, dtype, takes_bounds)
         results = found if isinstance(found, list) else [found]
         require(len(results) == len(op.outputs), f"it has {len(op.outputs)} results")
         for tensor, result in zip(op.outputs, results, strict=True):
@@ -182,11 +195,12 @@ class Node:
     def __init__(self, scope: Scope, op: Operator) -> None:
         self.scope, self.op, self.conversion = scope, op, scope.conversion
         self.b = Builder(self.conversion.graph, scope.before, op.layer)
+        self.own_options = Options(op.options)
 
     def options(self, table: str) -> Any:
         """The options of that name in the schema, or their defaults."""
         kind = getattr(schema, f"{table}OptionsT")
-        return self.op.options if isinstance(self.op.options, kind) else kind()
+        return self.own_options if isinstance(self.op.options, kind) else kind()
 
     @property
     def output(self) -> Tensor:

@@ -11,6 +11,7 @@ from ir import ops
 from ir.builder import Builder
 from ir.errors import InvalidOp, Unsupported
 from ir.graph import Graph, State, Value
+from ir.importers import cuts
 from ir.importers.request import ImportRequest, OpenShape
 from ir.importers.tflite import file
 from ir.importers.tflite.control import written_variables
@@ -20,13 +21,13 @@ from ir.importers.tflite.node import Conversion, Entry, Scope
 from ir.importers.tflite.selection import Selection, Variable
 from ir.importers.tflite.tensors import Constant, holds_codes, type_problem
 from ir.ops.base import require
-from ir.refusals import way_around
+from ir.refusals import DRAWS_RANDOM_NUMBERS
 from ir.rewrite import drop_dead_code
 from ir.types import Array, TensorType
 
 
 def select(path: Path, request: ImportRequest) -> Selection:
-    """Parses the file, and takes the part that the request's signature and outputs reach."""
+    """Parses the file, and takes the part that the request's signature and cuts leave."""
     return Selection(file.parse(path, request.limits), request)
 
 
@@ -43,13 +44,15 @@ def read(selection: Selection, graph: Graph, request: ImportRequest) -> Counter[
     _raise_refusals(conversion)
     reader.add_outputs()
     drop_dead_code(graph)
+    conversion.wide.refuse_unsettled(graph, conversion.refusals)
+    conversion.refusals.raise_any(cuts.advice(None))
     return conversion.counts
 
 
 def _raise_refusals(conversion: Conversion) -> None:
     if conversion.refusals:
-        names = conversion.selection.last_sound_tensors(conversion.refused)
-        conversion.refusals.raise_any(way_around(names))
+        cut = conversion.selection.best_cut(conversion.refused)
+        conversion.refusals.raise_any(cuts.advice(cut), suggestion=cut)
 
 
 def _refuse_unknown(conversion: Conversion) -> None:
@@ -70,6 +73,8 @@ def _refuse_unknown(conversion: Conversion) -> None:
 
 
 def _why_unknown(op: file.Operator) -> str:
+    if "random" in op.name.lower() or op.name == "MULTINOMIAL":
+        return DRAWS_RANDOM_NUMBERS
     if op.name.startswith("Flex"):
         return "it is a TensorFlow op, which may convert if you upload the SavedModel"
     return "it is a custom op" if op.code.customCode else "it has no TOSA form"

@@ -93,6 +93,9 @@ class _Lstm:
         n = self.n
         self.options = n.options(self.table)
         finite(self.options.cellClip, self.options.projClip)
+        self.activation = (
+            self.options.fusedActivationFunction
+        )  # the integer kernel's is always tanh
         self.is_integer = holds_codes(n.output) and n.conversion.is_quantized
         self.gates = {gate: i for i, gate in enumerate(_GATES) if i or n.has(self.first)}
         self.has_norms = self.norms is not None and n.has(self.norms + 1)
@@ -170,7 +173,7 @@ class _Lstm:
     def _squashed(self, b: Builder, x: Value) -> Value:
         if self.is_integer:
             return b.emit(ops.Tanh(), x, like=self._int16(_UNIT_SCALE))
-        return _activated(b, x, self.options.fusedActivationFunction)
+        return _activated(b, x, self.activation)
 
     def _step(self, b: Builder, fed: Sequence[Value], states: Sequence[Value]) -> list[Value]:
         n, (output, cell), parts = self.n, states, dict(zip(self.gates, fed, strict=True))

@@ -1,11 +1,14 @@
 """Chooses the ports that the user asked for, and finds the ops that those reach."""
 
 import difflib
+import math
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
+from dataclasses import replace
 
 from ir.errors import TosaqError
-from ir.importers.request import ImportRequest
+from ir.importers import cuts
+from ir.importers.request import ImportRequest, unread_start
 from ir.importers.tflite import file
 from ir.importers.tflite.file import Model, Operator, Signature, Subgraph, Tensor
 from ir.importers.tflite.tensors import holds_codes, type_problem
@@ -30,22 +33,53 @@ class Selection:
     """`ops` holds, for each subgraph that is reached, those of its ops that are, in order."""
 
     def __init__(self, model: Model, request: ImportRequest) -> None:
-        self.model, self._limits = model, request.limits
+        self.model, self._request, self._limits = model, request, request.limits
         signature = _choose_signature(model, request)
         self.main = signature.subgraph
-        self.outputs = {name: _find(name, signature) for name in request.outputs}
+        self.outputs = {name: _find("outputs", name, signature) for name in request.outputs}
         self.outputs = self.outputs or signature.outputs
         if not self.outputs:
             raise file.damaged("it has no outputs")
+        starts = {
+            name: _find("inputs", name, signature)
+            for name in request.inputs
+            if name not in signature.inputs
+        }
+        for name, tensor in starts.items():
+            if tensor in self.main.inputs:  # under two names
+                raise unread_start(name)
+            self._start_at(tensor)
+        is_cut = bool(request.outputs or request.inputs)
         self.ops: dict[Subgraph, list[Operator]] = {}
         self._sizes: dict[Subgraph, tuple[int, int]] = {}
         self._writers: set[Subgraph] = set()
-        self._visit(self.main, list(self.outputs.values()), bool(request.outputs), ())
+        self._visit(self.main, list(self.outputs.values()), is_cut, ())
         self.ops = {g: self.ops[g] for g in (self.main, *self.called_by(self.ops[self.main]))}
         read = {*self.outputs.values(), *(t for op in self.ops[self.main] for t in op.reads)}
-        self.inputs = {
-            name: t for name, t in signature.inputs.items() if t in read or not request.outputs
-        }
+        ports = signature.inputs | starts
+        self.inputs = {name: t for name, t in ports.items() if t in read or not is_cut}
+        for name in request.inputs:
+            if name not in self.inputs:
+                raise unread_start(name)
+
+    @property
+    def has_uint8_codes(self) -> bool:
+        """Whether ops compute on uint8 codes, whose kernels round in their own way.
+
+        A file that only converts to or from uint8 at its ports runs on the int8 kernels.
+        """
+        return any(
+            tensor.dtype == "uint8" and holds_codes(tensor)
+            for op in self.within(self.ops[self.main])
+            if op.name not in ("QUANTIZE", "DEQUANTIZE", "CAST", *_MOVES_WEIGHTS) and not op.calls
+            for tensor in op.outputs
+        )
+
+    @property
+    def resets_state(self) -> list[str]:
+        """The layers, such as fused LSTMs, that start afresh on each call as `stateful` is off."""
+        keeping = (op for op in self.ops[self.main] if any(t.is_variable for t in op.reads))
+        return [] if self._request.stateful else [op.layer for op in keeping]
 
     @property
     def is_quantized(self) -> bool:
@@ -80,21 +114,27 @@ class Selection:
     def writes_variables(self, op: Operator) -> bool:
         return op.name == "ASSIGN_VARIABLE" or not self._writers.isdisjoint(self.callees(op))
 
-    def last_sound_tensors(self, refused: Collection[Operator]) -> list[str]:
-        """Where the main graph could be cut before the refused ops."""
-        lost: set[Tensor] = set()
-        computed: set[Tensor] = set()
-        fed, edge = set(self.inputs.values()), []
-        for op in self.ops[self.main]:
-            if op in refused or not lost.isdisjoint(op.reads):
-                lost.update(op.outputs)
-                edge += [tensor for tensor in op.reads if tensor in computed]
-            elif not fed.isdisjoint(op.reads) and op.name not in ("SHAPE", "RANK"):
-                fed.update(op.outputs)
-                computed.update(t for t in op.outputs if not type_problem(t))
-        names = [name for name, tensor in self.outputs.items() if tensor in computed]
-        names += dict.fromkeys(t.layer for t in edge if t not in self.outputs.values())
-        return names
+    def best_cut(self, refused: Collection[Operator]) -> cuts.Cut | None:
+        """The options that keep most of the main graph, without the refused ops."""
+
+        def step(op: Operator) -> cuts.Step[Tensor]:
+            stored = (t for each in self.within([op]) for t in each.reads if is_constant(t))
+            weights = sum(math.prod(tensor.shape) for tensor in stored)
+            return cuts.Step(
+                op.reads, op.outputs, op in refused, weights, op.name in ("SHAPE", "RANK")
+            )
+
+        def name(tensor: Tensor) -> str | None:
+            return None if type_problem(tensor) or tensor.dtype == "resource" else tensor.layer
+
+        steps = [*map(step, self.ops[self.main])]
+        return cuts.Cuts(steps, self.inputs, self.outputs, name).best(self._request)
+
+    def _start_at(self, tensor: Tensor) -> None:
+        """Makes it an input. Its op, if another result needs that, writes to a twin."""
+        self.main.inputs.append(tensor)
+        for op in self.main.operators:
+            op.outputs = [replace(t) if t is tensor else t for t in op.outputs]
 
     def _visit(
         self, graph: Subgraph, wanted: list[Tensor], is_cut: bool, callers: tuple[Subgraph, ...]
@@ -195,7 +235,7 @@ def _by_name(tensors: list[Tensor]) -> dict[str, Tensor]:
     return {file.unused_name(tensor.name or tensor.layer, taken): tensor for tensor in tensors}
 
 
-def _find(name: str, signature: Signature) -> Tensor:
+def _find(option: str, name: str, signature: Signature) -> Tensor:
     """By the signature's name, the layer's or the tensor's."""
     results = [tensor for op in signature.subgraph.operators for tensor in op.outputs]
     known: Mapping[str, Tensor] = (
@@ -205,4 +245,4 @@ def _find(name: str, signature: Signature) -> Tensor:
         return known[name]
     near = difflib.get_close_matches(name[:200], [*signature.outputs, *(t.layer for t in results)])
     hint = f"Did you mean one of {near}?" if near else f"Its outputs are {list(signature.outputs)}."
-    raise TosaqError("invalid_options", f"outputs names {name!r}, which the model lacks. {hint}")
+    raise TosaqError("invalid_options", f"{option} names {name!r}, which the model lacks. {hint}")

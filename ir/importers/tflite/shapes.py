@@ -77,8 +77,12 @@ def _batch_blocks(kind: type[ops.SpaceToBatch] | type[ops.BatchToSpace]) -> Conv
 def _range(n: Node) -> Constant:
     start, limit, step = (n.array(index).item() for index in range(3))
     require(step and (limit - start) * step >= 0, "its step does not lead to its limit")
+    if n.result_type.is_real:  # the kernel divides, and adds step after step, in float32
+        n.check_size(count := math.ceil(np.float32(limit - start) / np.float32(step)))
+        steps = np.where(np.arange(count), step, start)
+        return Constant(n.op.layer, np.cumsum(steps, dtype=np.float32))
     n.check_size(count := math.ceil((limit - start) / step))
-    return Constant(n.op.layer, (start + step * np.arange(count)).astype(n.result_type.real.dtype))
+    return Constant(n.op.layer, start + step * np.arange(count))
 
 
 def _zero(n: Node) -> Value:

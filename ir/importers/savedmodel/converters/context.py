@@ -8,9 +8,10 @@ import numpy as np
 from ir import ops
 from ir.builder import Builder, ints
 from ir.errors import Unsupported
-from ir.evaluator import ConstantValues
 from ir.graph import Graph, Op, Region, Value
 from ir.importers.request import ImportRequest
+from ir.importers.savedmodel.attributes import Attributes
+from ir.importers.wide_integers import WideIntegers
 from ir.ops.base import require
 from ir.types import Array, TensorType
 
@@ -21,10 +22,11 @@ class ConversionContext(Builder):
     """A builder that knows the source op's attributes, and which of its operands are constant."""
 
     def __init__(
-        self, graph: Graph, before: Op, op: Op, constants: ConstantValues, request: ImportRequest
+        self, graph: Graph, before: Op, op: Op, wide: WideIntegers, request: ImportRequest
     ) -> None:
         super().__init__(graph, before, op.layer)
-        self.source, self.attrs, self.constants = op, op.attributes(), constants
+        self.source, self.attrs = op, Attributes(op.attributes())
+        self.wide, self.constants = wide, wide.constants
         self._request = request
 
     @property

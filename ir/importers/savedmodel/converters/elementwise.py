@@ -42,11 +42,9 @@ def _rounding(kind: type[Op]) -> Callable[..., Value]:
 def _cast(b: ConversionContext, x: Value) -> Value:
     wanted = b.attrs["DstT"]
     if wanted in ("int8", "int16", "uint8", "uint16") and x.type.dtype != "bool":
-        limits = np.iinfo(wanted)
         if wanted == "uint8" and x.type.is_real:
-            return b.emit(ops.Floor(), b.clamp(x, 0, limits.max))
-        above = b.sub(b.cast(x, "int32"), limits.min)
-        x = b.add(b.apply(ops.And(), above, limits.max - limits.min), limits.min)
+            return b.emit(ops.Floor(), b.clamp(x, 0, 255))
+        x = arithmetic.wrapped(b, b.cast(x, "int32"), wanted)
     return b.cast(x, STORED_AS[wanted])
 
 
@@ -57,7 +55,8 @@ def _power(b: ConversionContext, x: Value, exponent: Value) -> Value:
     if known is None or not whole or not 0 < abs(known.item()) <= _LARGEST_UNROLLED_POWER:
         if x.type.is_real:
             return b.emit(ops.Pow(), x, exponent)
-        return b.const(b.known(x, "base").astype(np.int64) ** b.known(exponent, "exponent"))
+        powers = b.known(x, "base").astype(np.int64) ** b.known(exponent, "exponent")
+        return b.wide.constant(b, np.asarray(powers).astype(b.attrs.get("T", "int32")))
     result = x = b.reshape(x, (1,) * (exponent.rank - x.rank) + x.shape)
     for bit in f"{int(abs(known.item())):b}"[1:]:
         result = b.mul(result, result)
@@ -65,15 +64,20 @@ def _power(b: ConversionContext, x: Value, exponent: Value) -> Value:
     return result if known.item() > 0 else b.emit(ops.Reciprocal(), result)
 
 
-def _truncate_div(b: ConversionContext, lhs: Value, rhs: Value) -> Value:
-    quotient = b.div(lhs, rhs)
-    if not lhs.type.is_real:
-        return quotient
-    return b.mul(b.emit(ops.Sign(), quotient), b.emit(ops.Floor(), b.emit(ops.Abs(), quotient)))
-
-
 def _truncate_mod(b: ConversionContext, lhs: Value, rhs: Value) -> Value:
-    return b.sub(lhs, b.mul(_truncate_div(b, lhs, rhs), rhs))
+    return arithmetic.truncated_mod(b, lhs, rhs, b.constants)
+
+
+def _shift(kind: type[Op]) -> Callable[..., Value]:
+    """TensorFlow shifts by at most the type's width less one. Only constants get past 32 bits."""
+
+    def convert(b: ConversionContext, x: Value, by: Value) -> Value:
+        bits = np.iinfo(b.attrs.get("T", "int32")).bits
+        if b.constants.of(x) is None or b.constants.of(by) is None:
+            bits = min(bits, 32)
+        return b.emit(kind(), x, b.clamp(by, 0, bits - 1))
+
+    return convert
 
 
 def _zero_where(
@@ -152,14 +156,21 @@ def _quantize_and_dequantize(
         values = b.known(x, "range")
         rows = np.moveaxis(values, axis, 0).reshape(x.shape[axis] if axis >= 0 else 1, -1)
         lows, highs = rows.min(1), rows.max(1)
-    first, last = 0, 2**width - 1
+    first, last, is_narrow = 0, 2**width - 1, b.attrs["narrow_range"]
     if b.attrs["signed_input"]:
-        first, last = b.attrs["narrow_range"] - 2 ** (width - 1), 2 ** (width - 1) - 1
+        first, last = is_narrow - 2 ** (width - 1), 2 ** (width - 1) - 1
     scales = np.maximum(lows / first if first else 0, highs / last)
     require(len(scales) == (x.shape[axis] if axis >= 0 else 1), "its ranges do not suit its input")
+    to_even = b.attrs.get("round_mode") != "HALF_UP"
+    is_off = (lows == 0) & (highs == 0)
+    if is_off.all():
+        return b.full(x.shape, 0, "float32")
+    if is_off.any():  # such a channel gives zeros, which any grid keeps
+        x = b.mul(x, (~is_off).reshape(-1, *[1] * (x.rank - 1 - axis)))
+        scales = np.where(is_off, scales.max(), scales)
     if not (np.isfinite(scales) & (scales > 0)).all():
         raise Unsupported("its range is empty")
-    op = ops.FakeQuant(tuple(scales.tolist()), (first,) * len(scales), last - first)
+    op = ops.FakeQuant(tuple(scales.tolist()), (first,) * len(scales), last - first, to_even)
     return (
         b.emit(op, x) if axis < 0 else b.move_axis(b.emit(op, b.move_axis(x, axis, -1)), -1, axis)
     )
@@ -224,8 +235,8 @@ _BINARY: Table = {
     "Div": _on_integers(_plain(ops.Div)),
     "DivNoNan": _divide_no_nan,
     "FloorDiv": _on_integers(arithmetic.floor_div),
-    "FloorMod": _on_integers(arithmetic.floor_mod),
-    "LeftShift": lambda b, x, by: b.emit(ops.ShiftLeft(), x, b.clamp(by, 0, 31)),
+    "FloorMod": _on_integers(lambda b, x, y: arithmetic.floor_mod(b, x, y, b.constants)),
+    "LeftShift": _shift(ops.ShiftLeft),
     "LogicalAnd": _plain(ops.And),
     "LogicalOr": _plain(ops.Or),
     "Maximum": _plain(ops.Maximum),
@@ -235,10 +246,10 @@ _BINARY: Table = {
     "MulNoNan": lambda b, x, y: b.select(b.apply(ops.Equal(), y, 0), 0, b.mul(x, y)),
     "Pow": _power,
     "RealDiv": _on_integers(_plain(ops.Div)),
-    "RightShift": _on_integers(lambda b, x, by: b.emit(ops.ShiftRight(), x, b.clamp(by, 0, 31))),
+    "RightShift": _on_integers(_shift(ops.ShiftRight)),
     "SquaredDifference": arithmetic.squared_difference,
     "Sub": _plain(ops.Sub),
-    "TruncateDiv": _on_integers(_truncate_div),
+    "TruncateDiv": _on_integers(arithmetic.truncated_div),
     "TruncateMod": _truncate_mod,
     "Xdivy": lambda b, x, y: _zero_where(b, x, lambda safe: b.div(x, safe(y))),
     "Xlog1py": lambda b, x, y: _zero_where(b, x, lambda safe: b.mul(x, _log(b, b.add(safe(y), 1)))),

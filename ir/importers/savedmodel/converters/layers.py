@@ -10,6 +10,7 @@ from ir.graph import Value
 from ir.importers.decompositions import arithmetic, indexing, linear
 from ir.importers.savedmodel.converters.context import ConversionContext, Table
 from ir.importers.savedmodel.converters.elementwise import ELEMENTWISE
+from ir.importers.savedmodel.source import STORED_AS
 from ir.ops.base import require
 from ir.ops.windows import window_counts
 from ir.types import Shape
@@ -61,6 +62,13 @@ def _conv(b: ConversionContext, x: Value, filters: Value) -> Value:
     return _convolve(b, x, b.move_axis(filters, -1, 0))
 
 
+def _general_conv(b: ConversionContext, x: Value, filters: Value) -> Value:
+    groups = x.shape[1 - filters.rank if b.is_channels_first else -1] // filters.shape[-2]
+    require(b.attrs["groups"] in (1, groups), "its groups do not suit its filters")
+    require(b.attrs["batch_dims"] == x.rank - filters.rank + 1, "its batch has other axes")
+    return _conv(b, x, filters)
+
+
 def _depthwise_conv(b: ConversionContext, x: Value, filters: Value) -> Value:
     height, width, channels, _ = filters.shape
     require(channels == x.shape[1 if b.is_channels_first else -1], "its filters miss channels")
@@ -69,16 +77,24 @@ def _depthwise_conv(b: ConversionContext, x: Value, filters: Value) -> Value:
 
 def _transposed_conv(b: ConversionContext, shape: Value, filters: Value, x: Value) -> Value:
     wanted = b.integers(shape, "output shape")
+    channels = filters.shape[-2]
     if len(wanted) == x.rank:
+        require(wanted[0] == x.shape[0], "its output has another batch than its input")
+        channels = wanted[1 if b.is_channels_first else -1]
         wanted = wanted[2:] if b.is_channels_first else wanted[1:-1]
     x, weights = b.channels_last(x), b.move_axis(filters, -2, 0)
     stride, dilation, padding = _window(b, wanted, weights.shape[1:-1])
     undone = window_counts(wanted, weights.shape[1:-1], stride, dilation, padding)
     require(undone == x.shape[1:-1], f"its output size {list(wanted)} does not suit its input")
-    bias = linear.zero_bias(b, weights)
-    return b.source_layout(
-        linear.transposed_conv(b, x, weights, bias, wanted, stride, dilation, padding)
-    )
+    groups, rest = divmod(channels, weights.shape[0])
+    fits = groups and not rest and not x.shape[-1] % groups and x.shape[-1] == weights.shape[-1]
+    require(fits, "its filters do not suit its channels")
+    size, parts = x.shape[-1] // groups, []
+    for first in range(0, x.shape[-1], size):  # TOSA's transposed convolution has no groups
+        part, own = (b.narrow(each, -1, first, size) for each in (x, weights))
+        bias = linear.zero_bias(b, own)
+        parts.append(linear.transposed_conv(b, part, own, bias, wanted, stride, dilation, padding))
+    return b.source_layout(b.concat(parts, -1))
 
 
 def _pool(kind: type[ops.Pool]) -> Callable[..., Value]:
@@ -88,6 +104,7 @@ def _pool(kind: type[ops.Pool]) -> Callable[..., Value]:
         if kind is ops.MaxPool and not b.is_channels_first and kernel[-1] > 1:  # over channels
             fits = kernel == stride and math.prod(kernel) == kernel[-1]
             require(fits and not x.shape[-1] % kernel[-1], "its window does not tile the channels")
+            require(b.attrs["padding"] != "EXPLICIT", "it pads, and pools over the channels")
             groups = b.reshape(x, (*x.shape[:-1], -1, kernel[-1]))
             return b.reduce(ops.ReduceMax, groups, [-1], keep_axes=False)
         x, kernel, stride = b.channels_last(x), _spatial(b, kernel), _spatial(b, stride)
@@ -135,6 +152,7 @@ def _batch_norm(
 ) -> list[Value]:
     epsilon, spare = b.attrs["epsilon"], len(b.source.results) - 3
     if not b.attrs["is_training"]:
+        b.attrs.excuse("exponential_avg_factor")
         y = b.emit(ops.BatchNorm(epsilon), b.channels_last(x), gamma, beta, mean, variance)
         return [b.source_layout(y), mean, *[variance] * (spare + 1)]
     # On the batch's own statistics: how Keras 2 writes layer and instance norm.
@@ -153,6 +171,8 @@ def _batch_norm(
 
 def _matmul(*flags: str) -> Callable[..., Value]:
     def convert(b: ConversionContext, *pair: Value) -> Value:
+        if "Tout" in b.attrs:  # it may be wider than the operands
+            pair = tuple(b.cast(x, STORED_AS[b.attrs["Tout"]]) for x in pair)
         lhs, rhs = (
             b.move_axis(x, -1, -2) if b.attrs[flag] else x
             for x, flag in zip(pair, flags, strict=True)
@@ -167,6 +187,7 @@ def _fused(layer: Callable[..., Value]) -> Callable[..., Value]:
 
     def convert(b: ConversionContext, x: Value, weights: Value, *extras: Value) -> Value:
         y, rest = layer(b, x, weights), list(extras)
+        b.attrs.excuse("epsilon", "leakyrelu_alpha")  # Grappler sets them whatever it fuses
         for name in b.attrs["fused_ops"]:
             if name == "BiasAdd":
                 y = _bias_add(b, y, rest.pop(0))
@@ -197,7 +218,7 @@ LAYERS: Table = {
     "BatchMatMulV3": _matmul("adj_x", "adj_y"),
     "BiasAdd": _bias_add,
     "BiasAddV1": _bias_add,
-    "Conv": _conv,
+    "Conv": _general_conv,
     "Conv2D": _conv,
     "Conv2DBackpropInput": _transposed_conv,
     "Conv3D": _conv,

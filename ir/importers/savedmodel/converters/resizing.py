@@ -7,10 +7,10 @@ import numpy as np
 
 from ir import ops
 from ir.graph import Value
-from ir.importers.decompositions import linear
+from ir.importers.decompositions import linear, resizing
 from ir.importers.savedmodel.converters.context import ConversionContext, Table
 from ir.ops.base import require
-from ir.types import Array
+from ir.types import Array, TensorType
 
 _CUBIC_PHASES = 1024  # TensorFlow looks its taps up in a table of this size
 
@@ -20,8 +20,10 @@ def _native(mode: Literal["bilinear", "nearest"]) -> Callable[..., Value]:
         corners, half_pixel = b.attrs["align_corners"], b.attrs["half_pixel_centers"]
         require(not (corners and half_pixel), "it aligns both corners and pixel centres")
         op = ops.Resize(b.integers(size, "size"), mode, corners, half_pixel)
-        result = b.emit(op, b.cast(x, "float32"))
-        return b.cast(result, x.type.real.dtype) if mode == "nearest" else result
+        if mode == "bilinear":
+            return b.emit(op, b.cast(x, "float32"))
+        b.check_size(op.infer(TensorType(x.shape)).shape)
+        return resizing.nearest(b, op, x)
 
     return convert
 

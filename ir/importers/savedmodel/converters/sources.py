@@ -8,33 +8,26 @@ import math
 import numpy as np
 
 from ir import ops
-from ir.errors import Unsupported
 from ir.graph import Value
 from ir.importers.decompositions import indexing
 from ir.importers.savedmodel.converters.context import ConversionContext, Table
 from ir.importers.savedmodel.converters.movement import MOVEMENT, scatter_add
-from ir.importers.savedmodel.source import kind
-from ir.ops.base import broadcast
-
-_TAKE_BOUNDS = {"ClipByValue", "Maximum", "Minimum", "StridedSlice"}
-
-
-def _wide_constant(b: ConversionContext) -> Value:
-    """Integers past int32 saturate, which is sound only where they stand for "no bound"."""
-    if any(kind(user) not in _TAKE_BOUNDS for user in b.source.result.uses):
-        raise Unsupported("its integers do not fit the 32 bits that TOSA has")
-    return b.const(b.attrs["value"].astype(np.float64).clip(-(2**31), 2**31 - 1).astype(np.int32))
+from ir.ops.base import broadcast, require
 
 
 def _shape(b: ConversionContext, x: Value) -> Value:
     return b.const(np.array(x.shape, np.int32))
 
 
-def _range(b: ConversionContext, start: Value, limit: Value, delta: Value) -> Value:
-    first, end, step = (b.known(each, "length").item() for each in (start, limit, delta))
+def _range(b: ConversionContext, *bounds: Value) -> Value:
+    """In the op's own type: 1 / 0.01 is 100 in float32, though that 0.01 is a little less."""
+    dtype = np.dtype(b.attrs.get("Tidx", "float32") if bounds[0].type.is_real else "int64")
+    # A float64 is held as a float32, whose shortest digits are those that the model's author wrote.
+    first, end, step = (dtype.type(str(b.known(each, "length").reshape(())[()])) for each in bounds)
+    require(step, "its step is zero")
     count = max(math.ceil((end - first) / step), 0)
     b.check_size([count])
-    return b.const((first + np.arange(count) * step).astype(start.type.dtype))
+    return b.const(first + np.arange(count, dtype=dtype) * step)
 
 
 def _evenly_spaced(b: ConversionContext, start: Value, stop: Value, number: Value) -> Value:
@@ -67,7 +60,7 @@ SOURCES: Table = {
     "BroadcastArgs": lambda b, *shapes: b.const(
         np.array(broadcast(*(b.integers(shape, "shape") for shape in shapes)), np.int32)
     ),
-    "Const": _wide_constant,
+    "Const": lambda b: b.wide.constant(b, b.attrs["value"]),
     "Fill": lambda b, shape, value: b.broadcast_to(value, b.integers(shape, "shape")),
     "InvertPermutation": lambda b, order: b.const(np.argsort(b.known(order, "order"))),
     "LinSpace": _evenly_spaced,
