@@ -13,6 +13,7 @@ from importlib import import_module
 from pathlib import Path
 
 import tosaq
+from lowering.tosa.executor import compile_kernels
 from tosaq import catalog, inspection
 from tosaq.events import Event
 
@@ -74,5 +75,6 @@ def _steer_inspection(inspect_model):
 # What tosaq.preload does, but for TensorFlow.
 import_module("tosa_tools.tosa_reference_model")
 catalog.describe_passes()
+compile_kernels()
 tosaq.quantize = _steer(tosaq.quantize)
 inspection.inspect_model = _steer_inspection(inspection.inspect_model)
