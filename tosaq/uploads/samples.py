@@ -158,7 +158,7 @@ class SampleSource:
                     f"{extent.least:.4g} and {extent.most:.4g}, and none varies by more than "
                     f"{extent.spread:.2g}. {way_out}"
                 )
-                yield "nearly_constant_data", detail
+                yield "constant_data", detail
 
     @contextmanager
     def _refusing(self) -> Iterator[None]:

@@ -125,7 +125,7 @@ def test_pixels_that_were_scaled_twice_get_a_warning(folder, steps, words):
     Image.fromarray(255 - PIXELS).save(folder / "b.png")
     port = Port("x", PIXELS.shape, np.dtype("f4"))
     warnings = source(folder, scale=0.00392157, **steps).bind([port]).warnings
-    assert [code for code, _ in warnings] == ["nearly_constant_data"] * bool(words)
+    assert [code for code, _ in warnings] == ["constant_data"] * bool(words)
     assert all(words in detail and "pixel * 0.00392157" in detail for _, detail in warnings)
 
 

@@ -155,7 +155,7 @@ def test_arrays_stay_as_they_are_where_preprocess_is_for_the_other_data(source):
 )
 def test_data_that_hardly_varies_gets_a_warning(source, data, warns):
     codes = [code for code, _ in source(data).bind([IMAGE]).warnings]
-    assert codes == ["nearly_constant_data"] * warns
+    assert codes == ["constant_data"] * warns
 
 
 def test_a_fixed_input_beside_a_varied_one_gets_none(source):
