@@ -42,13 +42,11 @@ class Samples(Sequence[Sample]):
         self,
         bound: Sequence[tuple[Port, Column]],
         labels: Array | None,
-        unused: list[str],
         warnings: list[tuple[str, str]],
     ) -> None:
         self.warnings = warnings  # (code, detail), for the job to tell its user
         self._bound = bound
         self.labels = labels  # class ids; those of calibration data are not read
-        self.unused = unused  # names of arrays that no input took
 
     def __len__(self) -> int:
         return self._bound[0][1].shape[0]
@@ -135,7 +133,7 @@ class SampleSource:
                 detail = f"has arrays that no input takes, so they are not used: {some_of(unused)}."
                 notes.append(("unused_arrays", detail + hint))
             warnings = [(code, f"The {self._role} data {detail}") for code, detail in notes]
-            return Samples(bound, ids, unused, warnings)
+            return Samples(bound, ids, warnings)
 
     def _judge(self, extents: dict[Port, Extent]) -> Iterator[Note]:
         """Refuses data that is all zero, and warns of data that hardly varies."""
