@@ -16,8 +16,10 @@ def warn_about_idle_options(conversion: Conversion, is_calibrated: bool) -> None
         and not (is_calibrated and job.options.scheme == "int16x8")
         and "the file keeps its own codes",
         "import_check": not job.is_saved_model and "a .tflite is compared with LiteRT anyway",
+        "vela": not job.npu and "the target is no Ethos-U",
+        "cpu_fallback": not job.npu and "the target is no Ethos-U",
         "tags": not job.is_saved_model and "a .tflite has none",
-        "stateful": not source.graph.states and "the model has no fused recurrent layer",
+        "stateful": not source.imported.states and "the model has no fused recurrent layer",
         "preprocess": not any(data.holds_images for data in sent) and "no images were sent",
     }
     for name in job.options.model_dump(exclude_defaults=True):

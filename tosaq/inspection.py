@@ -4,7 +4,7 @@ import os
 import tempfile
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +15,7 @@ from ir.importers.savedmodel import source
 from ir.importers.tflite.selection import Selection
 from ir.importers.tflite.tensors import holds_codes
 from ir.limits import Limits
+from quant.prepare.interface import likely_states
 from tosaq.job import Job
 from tosaq.options import Options
 from tosaq.stages import pipeline
@@ -23,7 +24,7 @@ from tosaq.stages.driver import END, IMPORTED, Driver
 from tosaq.stages.lowering import Lowering
 from tosaq.stages.planning import choose_plan
 from tosaq.stages.preparing import prepare
-from tosaq.stages.source import ModelFile, read_source
+from tosaq.stages.source import ModelFile, Source, read_source
 from tosaq.uploads.models import locate_model
 
 
@@ -49,6 +50,8 @@ class Inspection:
     outputs: list[str] = field(default_factory=list)
     ops: dict[str, int] = field(default_factory=dict)
     needs_calibration: bool | None = None
+    likely_states: list[dict[str, str]] = field(default_factory=list)
+    resets_state: list[str] = field(default_factory=list)  # layers that need the option stateful
     blocker: dict[str, Any] | None = None
 
 
@@ -90,14 +93,29 @@ def _run_stages(job: Job, request: ImportRequest, found: Inspection) -> None:
     driver, file = Driver(job, pipeline.passes_for(job)), ModelFile.open(job.model, request)
     if file.selection:
         _note_tflite(file.selection, job.options, found)
+        found.resets_state = file.selection.resets_state
     for each in driver.take(IMPORTED):
         driver.run(each, file)
         if job.is_saved_model and driver.graph.metadata:
             _note_saved_model(driver.graph, job.options, found)
-    conversion = Conversion(job, read_source(driver, file))
+    conversion = Conversion(job, read_source(driver, file, job))
+    found.likely_states = likely_states(conversion.source.graph)
+    _note_interface(conversion.source, found)
     prepare(driver, conversion)
     draft = choose_plan(driver, conversion)
     driver.run_until(END, Lowering(conversion, draft.plan if draft else None))
+
+
+def _note_interface(model: Source, found: Inspection) -> None:
+    """A declared state needs no samples, and a permuted input takes them channels last."""
+    shapes = {
+        k: v.shape for k, v in zip(model.graph.input_names, model.graph.body.args, strict=True)
+    }
+    found.inputs = [
+        replace(each, fed_shape=shapes[each.name]) if each.name in model.permuted.inputs else each
+        for each in found.inputs
+        if each.name not in {state.input for state in model.graph.states}
+    ]
 
 
 def _note_tflite(selection: Selection, options: Options, found: Inspection) -> None:

@@ -7,6 +7,8 @@ from pathlib import Path
 from ir.importers.request import ImportRequest, refuse_open_shape
 from ir.limits import Limits
 from lowering.targets import TARGETS, Target
+from lowering.targets.tflite import TFLITE
+from lowering.targets.vela_settings import VelaSettings
 from quant.measure.workers import Workers
 from tosaq.model import Model
 from tosaq.options import Options
@@ -47,8 +49,23 @@ class Job:
         return self.options.has_goal or self.own_goal is not None
 
     @property
+    def npu(self) -> Target | None:
+        """What Vela compiles for."""
+        target = TARGETS.get(self.options.target)
+        return target if target and target.accelerator else None
+
+    @property
+    def vela_settings(self) -> VelaSettings:
+        return VelaSettings(**self.options.vela.model_dump() if self.options.vela else {})
+
+    @property
+    def gives_tflite(self) -> bool:
+        return self.options.target == TFLITE.name or bool(self.npu and self.options.cpu_fallback)
+
+    @property
     def target(self) -> Target:
-        return TARGETS[self.options.target]
+        """What the plan and model.tosa must suit."""
+        return TFLITE if self.gives_tflite else TARGETS[self.options.target]
 
     @property
     def request(self) -> ImportRequest:
@@ -57,6 +74,7 @@ class Job:
             signature=self.options.signature,
             tags=self.options.tags,
             input_shapes=self.options.input_shapes,
+            inputs=self.options.inputs,
             outputs=self.options.outputs,
             stateful=self.options.stateful,
             limits=self.limits,

@@ -8,9 +8,28 @@ from pydantic import Field, ValidationError, model_validator
 from ir.errors import TosaqError
 from tosaq.strict import Strict
 from tosaq.uploads.preprocess import Preprocess
+from tosaq.vela_options import VelaOptions
 
 Size = Annotated[int, Field(ge=1, lt=2**31)]
 Decibels = Annotated[float, Field(gt=0, le=120)]
+TargetName = Literal[
+    "tosa",
+    "tflite",
+    "ethos-u85",
+    "ethos-u55",
+    "ethos-u65",
+    "ethos-u55-32",
+    "ethos-u55-64",
+    "ethos-u55-128",
+    "ethos-u55-256",
+    "ethos-u65-256",
+    "ethos-u65-512",
+    "ethos-u85-128",
+    "ethos-u85-256",
+    "ethos-u85-512",
+    "ethos-u85-1024",
+    "ethos-u85-2048",
+]
 
 
 class Rule(Strict):
@@ -30,6 +49,13 @@ class Rule(Strict):
         if not (self.precision or self.weights or self.range):
             raise ValueError("a rule needs one of 'precision', 'weights' and 'range'")
         return self
+
+
+class StatePair(Strict):
+    """An output that is fed back into an input. The two share one scale."""
+
+    input: str = Field(description="The input's name.")
+    output: str = Field(description="The output's name.")
 
 
 class Options(Strict):
@@ -52,9 +78,14 @@ class Options(Strict):
         le=100,
         description="Widen until top-1 falls by at most these points. Needs evaluation labels.",
     )
-    target: Literal["tosa", "ethos-u85", "ethos-u55"] = Field(
-        "tosa", description="Any TOSA 1.0 consumer, or only what Vela takes for that NPU."
+    target: TargetName = Field(
+        "tosa",
+        description="Any TOSA 1.0 consumer, a .tflite for any chip, or what Vela takes for an NPU.",
     )
+    cpu_fallback: bool = Field(
+        False, description="Go through a .tflite, so that the CPU runs what the Ethos-U lacks."
+    )
+    vela: VelaOptions | None = Field(None, description="The board that Vela compiles for.")
     signature: str | None = Field(
         None,
         description="The signature to convert: serving_default, or the only one, if not given.",
@@ -63,7 +94,17 @@ class Options(Strict):
     input_shapes: dict[str, list[Size]] = Field(
         {}, description="Whole shapes by input name, for dimensions that the model leaves open."
     )
+    inputs: list[str] = Field([], description="Tensor or layer names to start the graph at.")
     outputs: list[str] = Field([], description="Tensor or layer names to cut the graph at.")
+    states: list[StatePair] = Field(
+        [], description="Inputs that take an output of the call before, and start at zero."
+    )
+    channels_last: bool = Field(
+        False, description="Give a channels-first model a channels-last interface."
+    )
+    per_channel_inputs: list[str] = Field(
+        [], description="Inputs whose channels each get a scale and an offset of their own."
+    )
     rules: list[Rule] = Field([], description="Ordered overrides by layer name or op type.")
     passes: dict[str, Literal["enabled", "disabled", "fallback"]] = Field(
         {}, description="States by pass name. A fallback pass that fails is rolled back."
@@ -78,13 +119,19 @@ class Options(Strict):
     import_check: bool = Field(
         True, description="Check the import of a SavedModel against TensorFlow, where allowed."
     )
-    stateful: bool = Field(False, description="Carry a fused LSTM's state from call to call.")
+    stateful: bool = Field(
+        False, description="Carry a fused LSTM's, RNN's or SVDF's state from call to call."
+    )
     check_passes: bool = Field(
         False, description="Evaluate the graph around each pass that should keep its meaning."
     )
     preprocess: Preprocess | None = Field(
         None, description="How to turn image files into samples. Never guessed."
     )
+
+    @property
+    def shapes_the_interface(self) -> bool:
+        return bool(self.states or self.channels_last or self.per_channel_inputs)
 
     @property
     def has_goal(self) -> bool:

@@ -6,9 +6,10 @@ from typing import Any
 
 from ir.graph import Graph, Value
 from quant.measure.samples import initial_states
+from tosaq.channel_scales import ChannelScales
 
 FORMAT_VERSION = 1
-_TOOLS = ("tosaq", "tosa-tools", "ai-edge-litert", "numpy")
+_TOOLS = ("tosaq", "tosa-tools", "ai-edge-litert", "numpy", "ethos-u-vela")
 
 
 @cache
@@ -16,14 +17,17 @@ def tool_versions() -> dict[str, str]:
     return {name: metadata.version(name) for name in _TOOLS}
 
 
-def interface(graph: Graph) -> dict[str, Any]:
+def interface(graph: Graph, channel_scales: ChannelScales) -> dict[str, Any]:
     """`inputs`, `outputs` and `states`."""
     initial = {
         graph.input_names[index]: graph.body.args[index].type.encode(real).ravel().tolist()
         for index, real in initial_states(graph).items()
     }
     return {
-        "inputs": list(map(_port, graph.input_names, graph.body.args)),
+        "inputs": [
+            _port(name, value) | dict(channel_scales.get(name, {}))
+            for name, value in zip(graph.input_names, graph.body.args, strict=True)
+        ],
         "outputs": list(map(_port, graph.output_names, graph.body.outputs)),
         "states": [
             {

@@ -11,7 +11,6 @@ from typing import Any
 from ir.errors import TosaqError
 from ir.garbage import collecting_seldom, free_dead_graphs
 from ir.limits import Limits
-from lowering.targets.vela import estimate
 from lowering.tosa.flatbuffer import write_flatbuffer
 from lowering.tosa.mlir import write_mlir
 from quant.plan.layers import describe_layers, int16_share
@@ -24,6 +23,7 @@ from tosaq.reporter import Reporter
 from tosaq.result import Result
 from tosaq.search.goal import Goal, goal_section
 from tosaq.stages import pipeline
+from tosaq.stages.board import LiteModel, ship, with_cycles
 from tosaq.stages.checks import comparison
 from tosaq.stages.conversion import Conversion
 from tosaq.stages.driver import END, IN_TOSA, QUANTIZED, Driver
@@ -81,7 +81,7 @@ def quantize(
 
 def _run(job: Job) -> Result:
     driver, publish = Driver(job, pipeline.passes_for(job)), job.reporter.publish
-    graph, source = driver.graph, read_source(driver, ModelFile.open(job.model, job.request))
+    graph, source = driver.graph, read_source(driver, ModelFile.open(job.model, job.request), job)
     conversion, goal = Conversion(job, source), Goal.of(job, source.graph)
     prepare(driver, conversion)
     draft = choose_plan(driver, conversion)
@@ -90,20 +90,24 @@ def _run(job: Job) -> Result:
     lowering = Lowering(conversion, draft.plan if draft else None)
     driver.run_until(QUANTIZED, lowering, comparison(conversion))
     warn_about_idle_options(conversion, is_calibrated=bool(draft and draft.is_calibrated))
-    ports, share = report.interface(graph), int16_share(graph)
+    ports, share = report.interface(graph, conversion.channel_scales), int16_share(graph)
     layers = describe_layers(graph, draft.findings if draft else {})
+    lite = LiteModel.of(graph, ports, for_npu=bool(job.npu)) if job.gives_tflite else None
     driver.run_until(IN_TOSA, lowering)
     tosa = Artifact(write_flatbuffer(graph), ports, job.limits.loop_steps)
     publish("model.tosa", tosa.content)
+    if lite:
+        publish("model.tflite", lite.artifact.content)
 
     # Before the text, which is twice the weights' size, so that their memory does not add up.
-    verification, judgement = conversion.verifier.verify(tosa)
+    verification, judgement = conversion.verifier.verify(tosa, lite.artifact if lite else None)
     reached = None
     if goal and judgement:
         limit = draft.goal_limit if draft else ""
-        reached = goal_section(job, goal, tosa, judgement, limit, share)
+        reached = goal_section(job, goal, lite.artifact if lite else tosa, judgement, limit, share)
     publish("model.tosa.mlir", text := write_mlir(graph))
     publish("model.scf.mlir", write_mlir(graph) if driver.run_until(END, lowering) else text)
+    compiled, tflite = ship(conversion, tosa, lite, job.vela_settings)
 
     files = job.model.rglob("*") if job.is_saved_model else [job.model]
     summary = {
@@ -119,8 +123,9 @@ def _run(job: Job) -> Result:
         **ports,
         "verification": verification,
         "goal": reached,
-        "vela": estimate(tosa.content, job.target),
-        "layers": layers,
+        "vela": compiled.figures() if compiled else None,
+        "tflite": tflite,
+        "layers": with_cycles(layers, compiled),
         "warnings": job.reporter.warnings,
         "passes": driver.records,
     }

@@ -1,5 +1,6 @@
 """Divides the user's samples between learning, searching and judging."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -9,8 +10,16 @@ from ir.errors import TosaqError
 from ir.graph import Graph
 from ir.types import Array, TensorType
 from quant.float_model import results_of
-from quant.measure.samples import Subset, initial_states, streamed_states
+from quant.measure.samples import (
+    Sample,
+    Subset,
+    Transformed,
+    fed_names,
+    initial_states,
+    streamed_states,
+)
 from tosaq.job import Job
+from tosaq.stages.source import Source
 from tosaq.uploads.samples import Port, Samples, SampleSource
 
 LEAST_JUDGED = 32  # these give a typical output's SQNR to about a decibel
@@ -34,9 +43,11 @@ class Splits:
     labels: Array | None = None
 
 
-def split_samples(job: Job, graph: Graph) -> Splits:
-    calibration, evaluation = (_bind(job, graph, s) for s in (job.calibration, job.evaluation))
-    labels = _labels(job, graph, evaluation)
+def split_samples(job: Job, source: Source) -> Splits:
+    graph = source.graph
+    calibration, _ = _bind(job, source, job.calibration)
+    evaluation, labels = _bind(job, source, job.evaluation)
+    labels = _checked_labels(job, graph, labels)
     fit = (
         Subset.shuffled(calibration, streamed_states(graph, calibration))
         if calibration
@@ -60,24 +71,38 @@ def split_samples(job: Job, graph: Graph) -> Splits:
     return Splits(rest, rest, fit.first(LEAST_JUDGED), "calibration", count)
 
 
-def _bind(job: Job, graph: Graph, source: SampleSource | None) -> Samples | None:
-    if source is None:
-        return None
-    states = {state.input for state in graph.states}
-    samples = source.bind(
-        [
-            Port(name, value.shape, np.dtype(value.type.real.dtype))
-            for name, value in zip(graph.input_names, graph.body.args, strict=True)
-            if name not in states
+def _bind(
+    job: Job, source: Source, data: SampleSource | None
+) -> tuple[Sequence[Sample], Array | None]:
+    """The samples and their labels. They may have the file's layout where we gave it another."""
+    if data is None:
+        return (), None
+    fed, orders = fed_names(source.graph), source.permuted.inputs
+
+    def bind(graph: Graph) -> Samples:
+        types = {k: v.type.real for k, v in zip(graph.input_names, graph.body.args, strict=True)}
+        samples = data.bind([Port(k, types[k].shape, np.dtype(types[k].dtype)) for k in fed])
+        for code, detail in samples.warnings:
+            job.warn(code, detail)
+        return samples
+
+    def turned(sample: Sample) -> Sample:
+        pairs = zip(fed, sample, strict=True)
+        return [
+            np.ascontiguousarray(x.transpose(orders[k])) if k in orders else x for k, x in pairs
         ]
-    )
-    for code, detail in samples.warnings:
-        job.warn(code, detail)
-    return samples
+
+    try:
+        samples = bind(source.graph)
+    except TosaqError:
+        if not orders:
+            raise
+        samples = bind(source.imported)
+        return Transformed(samples, turned), samples.labels
+    return samples, samples.labels
 
 
-def _labels(job: Job, graph: Graph, evaluation: Samples | None) -> Array | None:
-    labels = evaluation.labels if evaluation else None
+def _checked_labels(job: Job, graph: Graph, labels: Array | None) -> Array | None:
     scores, *others = results_of(graph).values()
     if labels is not None and (others or sum(size > 1 for size in scores.shape) > 1):
         detail = "Top-1 needs one output with one row of scores. Choose it with the option outputs."

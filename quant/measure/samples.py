@@ -1,7 +1,8 @@
 """Seeded subsets of the user's samples, and the state that a stateful model has at each."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -46,6 +47,26 @@ class Subset:
 
     def in_order(self) -> "Subset":
         return Subset(self.source, tuple(sorted(self.rows)), self.states)
+
+
+@dataclass(frozen=True)
+class Transformed(Sequence[Sample]):
+    """Samples that are changed as they are read."""
+
+    source: Sequence[Sample]
+    change: Callable[[Sample], Sample]
+
+    def __len__(self) -> int:
+        return len(self.source)
+
+    def __getitem__(self, row: Any) -> Any:
+        return self.change(self.source[row])
+
+
+def fed_names(graph: Graph) -> list[str]:
+    """The inputs that a sample holds: all but the states."""
+    states = {state.input for state in graph.states}
+    return [name for name in graph.input_names if name not in states]
 
 
 def with_states(sample: Sample, states: dict[int, Array]) -> Sample:

@@ -91,9 +91,16 @@ def _form_of(schema: Schema, whole: Schema) -> dict[str, Any]:
             "metavar": (f"{keys}=VALUE", "..."),
             "const": (record, kind == "array"),
         }
+    if any(choice.get("type") == "object" for choice in schema.get("anyOf", [])):
+        return {"type": _number_or_pairs, "metavar": "N|NAME=N,..."}
     if kind == "array":
         return {"action": "extend", "nargs": "+", "metavar": "NAME"}
     return {"metavar": "TEXT" if kind == "string" else "N"}
+
+
+def _number_or_pairs(word: str) -> str | dict[str, str]:
+    pairs = [part.rpartition("=") for part in word.split(",")]
+    return {name: value for name, _, value in pairs} if "=" in word else word
 
 
 class _Pairs(argparse.Action):
@@ -103,8 +110,11 @@ class _Pairs(argparse.Action):
         schema, is_list = self.const
         before = vars(namespace).get(self.dest)
         record: dict[str, Any] = {}
-        for word in words:
-            record |= self._parse(word, schema)
+        try:
+            for word in words:
+                record |= self._parse(word, schema)
+        except argparse.ArgumentTypeError as error:
+            raise argparse.ArgumentError(self, str(error)) from None
         merged = [*(before or []), record] if is_list else (before or {}) | record
         setattr(namespace, self.dest, merged)
 
@@ -120,6 +130,8 @@ class _Pairs(argparse.Action):
         if not equals:
             raise argparse.ArgumentError(self, f"{word!r} is not of the form KEY=VALUE")
         expected = fields.get(key, {}) if fields else schema["additionalProperties"]
-        if expected.get("type") == "array":
+        if "array" in [each.get("type") for each in expected.get("anyOf", [expected])]:
             return {key: value.split(",") if value else []}
+        if key == "ini" and value.startswith("@"):
+            return {key: Path(existing_path(value[1:])).read_text("utf-8-sig", errors="replace")}
         return {key: value}

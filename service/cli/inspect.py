@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import shlex
 from dataclasses import asdict
 from typing import TYPE_CHECKING
 
@@ -11,7 +12,16 @@ from service.cli.terminal import Rows, shape_text, text
 if TYPE_CHECKING:
     from tosaq.inspection import Input, Inspection
 
-_OPTIONS = ("scheme", "target", "signature", "tags", "input_shapes", "outputs", "stateful")
+_OPTIONS: tuple[str, ...] = (
+    "scheme",
+    "target",
+    "signature",
+    "tags",
+    "input_shapes",
+    "inputs",
+    "outputs",
+)
+_OPTIONS += ("stateful", "states", "channels_last", "cpu_fallback")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -51,6 +61,15 @@ def _advice(found: "Inspection") -> Rows:
     else:
         yield "blocked", text(found.blocker["detail"], "red")
         return
+    for pair in found.likely_states:
+        flag = shlex.join(["--states", *(f"{side}={name}" for side, name in pair.items())])
+        yield "state", text("if the output is fed back, give ") + text(flag, "cyan")
+    if found.resets_state:
+        layers = ", ".join(found.resets_state[:3])
+        yield (
+            "state",
+            text(f"{layers}: reset on every call; for a stream, give --stateful", "yellow"),
+        )
     if found.needs_calibration is False:
         yield "calibration", "not needed"
         return

@@ -8,7 +8,9 @@ from pathlib import Path
 import tosaq
 from service.cli import flags, terminal
 from service.cli.progress import JobDisplay
-from service.cli.verdict import show_verdict
+from service.cli.verdict import shortfall, show_verdict
+
+_NOT_AS_REQUIRED = 3
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -20,6 +22,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--out", type=Path, default="tosaq-out", metavar="DIR", help="Default: %(default)s.")
     add("--server", metavar="URL", help="Run the job there, with the key in TOSAQ_API_KEY.")
     add("--show-diffs", action="store_true", help="Print what each pass did to the graph.")
+    add(
+        "--require",
+        choices=["good", "doubtful"],
+        help="Exit with status 3 below this grade, or if a goal or a budget is missed.",
+    )
     add("--json", action="store_true", help="Print the result as one JSON document.")
     flags.add_options(parser)
 
@@ -55,3 +62,6 @@ def run(arguments: argparse.Namespace) -> None:
         print(json.dumps({"status": "succeeded", "artifacts": artifacts, "report": report}))
     else:
         show_verdict(report, [out / name for name in names])
+    if arguments.require and (reason := shortfall(report, arguments.require)):
+        terminal.line(terminal.err, terminal.text(reason, "red"))
+        raise SystemExit(_NOT_AS_REQUIRED)

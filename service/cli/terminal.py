@@ -51,6 +51,6 @@ def shape_text(shape: Sequence[int | None] | None) -> str:
 
 def show_failure(error: TosaqError, as_json: bool) -> None:
     if as_json:
-        failure = {"code": error.code, "detail": error.detail}
+        failure = {"code": error.code, "detail": error.detail, "suggestion": error.suggestion}
         print(json.dumps({"status": "failed", "error": failure}))
     line(err, text(f"error ({error.code}): ", "bold red"), error.detail)

@@ -59,6 +59,7 @@ class Trials:
     def scores(self, plan: Plan) -> Scores:
         free_dead_graphs(self.model.graph)
         artifact = self.lower(self._exposed(materialize(self.model, plan)), plan)
+        artifact = artifact.without_channel_scales()
         graph, samples = self.model.graph, self.samples
         parts = [part for part in parts_of(graph) if part.output not in self._softened]
         columns, workers = columns_of(results_of(graph), parts), self.statistics.workers

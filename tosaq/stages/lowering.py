@@ -7,6 +7,7 @@ from typing import Any
 
 from ir.graph import Graph
 from ir.passes import Pass
+from lowering.tflite import write_tflite
 from lowering.tosa.cleanup import clean_up
 from lowering.tosa.flatbuffer import write_flatbuffer
 from lowering.tosa.legalize import legalize
@@ -35,7 +36,9 @@ def quantize(graph: Graph, lowering: Lowering) -> Counter[str]:
 def legalize_to_tosa(graph: Graph, lowering: Lowering) -> Counter[str]:
     """Converts every op to TOSA 1.0, and checks that nothing else is left."""
     job, source = lowering.conversion.job, lowering.conversion.source
-    return legalize(graph, job.target, job.options.rounding, source.dtype is not None)
+    was_uint8 = bool(source.file.selection and source.file.selection.has_uint8_codes)
+    is_quantized = source.dtype is not None
+    return legalize(graph, job.target, job.options.rounding, is_quantized, was_uint8=was_uint8)
 
 
 def clean_up_tosa(graph: Graph, lowering: Lowering) -> Counter[str]:
@@ -56,6 +59,8 @@ def lower_for_a_trial(
                 each.run(graph, lowering)
 
     run(PLANNED, QUANTIZED)
-    ports = interface(graph)
+    ports = interface(graph, conversion.channel_scales)
+    if job.gives_tflite:
+        return Artifact(write_tflite(graph, for_npu=bool(job.npu)), ports)
     run(QUANTIZED, IN_TOSA)
     return Artifact(write_flatbuffer(graph), ports, job.limits.loop_steps)

@@ -66,6 +66,14 @@ def _preparing() -> list[Pass[Any]]:
     exact: dict[str, Any] = {"required": True, "keeps_meaning": True}
     integer = exact | {"relevant": lambda conversion: conversion.job.is_integer}
     return [
+        _pass(
+            201,
+            "shape-interface",
+            preparing.shape_interface,
+            required=True,
+            relevant=lambda conversion: conversion.job.options.shapes_the_interface,
+            shares_priority=True,
+        ),
         _pass(210, "canonicalize", _on_graph(canonicalize), keeps_meaning=True),
         _pass(220, "keep-trained-ranges", _on_graph(keep_trained_ranges), **integer),
         _pass(300, "prepare-lifting", _on_graph(prepare_lifting), **exact),

@@ -102,7 +102,9 @@ def calibrate(planning: Planning, draft: Draft) -> Draft:
     statistics, warn = planning.statistics, planning.job.warn
     if draft.is_calibrated:
         warnings.about_samples(statistics, draft.plan.policy.dtype, warn)
-        warnings.about_batch_norm(planning.conversion.source.graph, statistics.fit, warn)
+        warnings.about_batch_norm(
+            planning.conversion.source.graph, planning.conversion.splits.fit, warn
+        )
     return replace(draft, plan=min_max(statistics.model, statistics, draft.plan, warn))
 
 
@@ -166,7 +168,10 @@ def widen_to_goal(planning: Planning, draft: Draft) -> Draft:
     assert goal is not None
     labels = None if goal.max_top1_drop is None else splits.labels
     trials = replace(
-        planning.trials, candidates=splits.search, seconds=_SECONDS_OF_A_GOALS_TRIAL, labels=labels
+        planning.trials,
+        candidates=conversion.as_prepared(splits.search),
+        seconds=_SECONDS_OF_A_GOALS_TRIAL,
+        labels=labels,
     )
     plan, limit = GoalSearch(goal, draft.recipe, trials, conversion.verifier).run(draft.plan)
     return replace(draft, plan=plan, goal_limit=limit)
@@ -189,7 +194,9 @@ def choose_plan(driver: Driver, conversion: Conversion) -> Draft | None:
     dtype = "int16" if job.options.scheme == "int16x8" else conversion.source.dtype or "int8"
     policy = Policy(dtype, resolve_rules(driver.graph, rules), job.target.capabilities)
     model, seconds = FloatModel(driver.graph), EFFORTS[job.options.effort].seconds_of_statistics
-    statistics = Statistics(model, conversion.splits.fit, job.workers, seconds)
+    statistics = Statistics(
+        model, conversion.as_prepared(conversion.splits.fit), job.workers, seconds
+    )
     lower = partial(lower_for_a_trial, driver.pipeline, conversion)
     planning, is_calibrated = Planning(conversion, statistics, lower), statistics.is_measured
     draft = Draft(Plan(policy), _first_recipe(job, is_calibrated), is_calibrated)

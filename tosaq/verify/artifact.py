@@ -1,17 +1,15 @@
 """A converted model with its interface, which runs on real values."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 import numpy as np
 
 from ir.limits import Limits
 from ir.types import Array, TensorType, quantized
-
-if TYPE_CHECKING:
-    from lowering.tosa.executor import Executor
+from lowering.tflite import LiteFile
 
 Arrays = dict[str, Array]
 """By port name. In a batch, axis 0 counts the samples, in front of the port's own shape."""
@@ -26,13 +24,42 @@ def _port_types(ports: list[dict[str, Any]]) -> dict[str, TensorType]:
     }
 
 
+def normalized(x: Array, port: Mapping[str, Any]) -> Array:
+    """What a port with a scale for each channel encodes in place of the real values."""
+    if "channel_scales" not in port:
+        return x
+    return np.asarray((x - np.array(port["channel_offsets"])) / port["channel_scales"], np.float32)
+
+
+class Runner(Protocol):
+    batch_size: int
+
+    def run(self, inputs: Sequence[Array]) -> list[Array]:
+        """Stored codes in and out, in batches."""
+
+
+class _OnLiteRt:
+    batch_size = 4  # LiteRT takes one at a time; this only spreads the cost of reading them
+
+    def __init__(self, content: bytes, reference: bool) -> None:
+        self._file = LiteFile(content, reference)
+
+    def run(self, inputs: Sequence[Array]) -> list[Array]:
+        rows = [self._file.run(sample) for sample in zip(*inputs, strict=True)]
+        return [np.stack(column) for column in zip(*rows, strict=True)]
+
+
 @dataclass(frozen=True, eq=False)
 class Artifact:
-    """The bytes of a model, and the `inputs`, `outputs` and `states` that its report declares."""
+    """A TOSA or .tflite file, and the `inputs`, `outputs` and `states` that its report declares.
+
+    A .tflite runs on LiteRT's default kernels, or on the `reference_kernels` that Micro shares.
+    """
 
     content: bytes
     ports: Mapping[str, Any]
     loop_steps: int = Limits.loop_steps
+    reference_kernels: bool = False
 
     @cached_property
     def inputs(self) -> dict[str, TensorType]:
@@ -57,26 +84,40 @@ class Artifact:
         }
 
     @cached_property
-    def runner(self) -> "Executor":
+    def runner(self) -> Runner:
+        if self.content[4:8] == b"TFL3":
+            return _OnLiteRt(self.content, self.reference_kernels)
         from lowering.tosa.executor import Executor  # late: it loads Numba
 
         return Executor(self.content, self.loop_steps)
+
+    def without_channel_scales(self) -> "Artifact":
+        """For samples that are normalized already."""
+        inputs = [
+            {k: v for k, v in p.items() if not k.startswith("channel_")}
+            for p in self.ports["inputs"]
+        ]
+        return replace(self, ports={**self.ports, "inputs": inputs})
 
     def encode(self, reals: Mapping[str, Array], state: Arrays) -> list[Array]:
         """A batch's stored inputs. Its samples all start from `state`, unless they give one."""
         count = len(next(iter(reals.values()))) if reals else 1
         return [
-            type.encode(reals[name]).reshape(count, *type.shape)
+            type.encode(normalized(reals[name].reshape(count, *type.shape), port))
             if name in reals
             else state[name].repeat(count, 0)
-            for name, type in self.inputs.items()
+            for (name, type), port in zip(self.inputs.items(), self.ports["inputs"], strict=True)
         ]
 
     def step(self, reals: Mapping[str, Array], state: Arrays) -> tuple[Arrays, Arrays]:
         """A batch's real outputs, and the state after its last sample."""
-        stored = dict(zip(self.outputs, self.runner.run(self.encode(reals, state)), strict=True))
-        after = {each["input"]: stored[each["output"]][-1:] for each in self.ports["states"]}
-        return {name: type.decode(stored[name]) for name, type in self.outputs.items()}, after
+        stored = self.runner.run(self.encode(reals, state))
+        pairs = zip(self.outputs.items(), stored, strict=True)
+        return {name: type.decode(x) for (name, type), x in pairs}, self.state_after(stored)
+
+    def state_after(self, stored: Sequence[Array]) -> Arrays:
+        outputs = dict(zip(self.outputs, stored, strict=True))
+        return {each["input"]: outputs[each["output"]][-1:] for each in self.ports["states"]}
 
     def run(self, samples: Iterable[Mapping[str, Array]], streaming: bool = False) -> list[Arrays]:
         """Sample by sample. With `streaming`, each takes the last one's state."""

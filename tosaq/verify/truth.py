@@ -1,6 +1,7 @@
 """What the user's own model gives for a sample."""
 
 import threading
+from collections.abc import Mapping
 from typing import Literal
 
 from ir import ops
@@ -9,7 +10,7 @@ from ir.importers.tflite.litert import LiteRtModel
 from ir.types import Array
 from quant.float_model import results_of
 from quant.measure.runner import Runner
-from quant.measure.samples import Subset
+from quant.measure.samples import Subset, fed_names
 from tosaq.job import Job
 from tosaq.stages.source import Source
 from tosaq.verify.judging import Truth
@@ -36,24 +37,42 @@ def source_truth(
     return truth, "litert"
 
 
+def _files_inputs(source: Source, samples: Subset, row: int) -> dict[str, Array]:
+    named = dict(zip(source.graph.input_names, samples.read(row), strict=True))
+    return source.in_the_files_layout(named)
+
+
+def _results(source: Source, outputs: Mapping[str, Array]) -> dict[str, Array]:
+    return source.in_our_layout({name: outputs[name] for name in results_of(source.graph)})
+
+
 def _on_imported_graph(source: Source, samples: Subset) -> Truth:
-    runner, names = Runner(source.graph), results_of(source.graph)
+    runner, names = Runner(source.imported), source.imported.output_names
 
     def run(row: int) -> dict[str, Array]:
-        outputs = dict(zip(source.graph.output_names, runner.run(samples.read(row)), strict=True))
-        return {name: outputs[name] for name in names}
+        outputs = runner.run(list(_files_inputs(source, samples, row).values()))
+        return _results(source, dict(zip(names, outputs, strict=True)))
 
     return run
 
 
 def _on_litert(source: Source, samples: Subset) -> Truth:
-    own, names = threading.local(), results_of(source.graph)
+    """In a stream, LiteRT keeps its own variables, and its own outputs feed the declared states."""
+    imported, own, last = source.imported, threading.local(), dict[str, Array]()
+    fed, is_stream = fed_names(imported), bool(source.graph.states)
+    declared = [state for state in source.graph.states if state.input in fed]
 
     def run(row: int) -> dict[str, Array]:
         if not hasattr(own, "model"):
             assert source.file.selection is not None
-            own.model = LiteRtModel(source.file.selection, source.graph)
-        return dict(zip(names, own.model.run(samples.source[row]), strict=True))
+            own.model = LiteRtModel(source.file.selection, imported)
+        inputs, goes_on = _files_inputs(source, samples, row), is_stream and row > 0
+        if goes_on:
+            inputs |= {state.input: last[state.output] for state in declared}
+        found = own.model.run([inputs[name] for name in fed], fresh=not goes_on)
+        outputs = dict(zip(results_of(imported), found, strict=True))
+        last.update((state.output, outputs[state.output]) for state in declared)
+        return _results(source, outputs)
 
     return run
 
@@ -65,9 +84,10 @@ def check_against_tensorflow(job: Job, source: Source, samples: Subset) -> dict[
     from ir.importers.savedmodel.import_check import check_import  # late: it loads TensorFlow
 
     job.reporter.progress("check-import", 0, 1)
-    fed = list(samples.first(_IMPORT_CHECK_SAMPLES))
+    rows = samples.rows[:_IMPORT_CHECK_SAMPLES]
+    fed = [list(_files_inputs(source, samples, row).values()) for row in rows]
     try:
-        found = check_import(source.file.path, source.file.request, source.graph, fed)
+        found = check_import(source.file.path, source.file.request, source.imported, fed)
     except TosaqError as error:
         if error.code != "reference_failed":
             raise

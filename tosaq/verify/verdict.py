@@ -27,7 +27,9 @@ def verdict(report: Report) -> dict[str, str]:
     if found["reference"] == "imported_graph" and not found["import_check"]:
         facts += ", against our own import of the model, which no framework has checked"
     sentence = facts[0].upper() + facts[1:] + (f", but {cause}." if cause else ".")
-    return {"grade": grade, "detail": f"{sentence} {way_out}".strip()}
+    if any(warning["code"] == "state_not_carried" for warning in report["warnings"]):
+        way_out += " Each call starts afresh: for a stream, set the option stateful."
+    return {"grade": grade, "detail": " ".join([sentence, *way_out.split()])}
 
 
 def _headline(found: Report) -> str:
@@ -87,7 +89,7 @@ def _way_out(report: Report) -> str:
         return "Only the lowering can be at fault here: please report it."
     if not any(each["name"] == "correct-biases" for each in report["passes"]):
         return "The file's own codes are kept, so try the float model that it came from."
-    if options["scheme"] == "int8" and report["verification"]["streamed"]:
+    if options["scheme"] == "int8" and report["states"]:
         return "Errors build up in the state: try the scheme int16x8."
     if options["scheme"] == "int8" and not report["goal"]:
         effort = "the effort best, " * (options["effort"] != "best")

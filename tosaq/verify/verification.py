@@ -16,7 +16,7 @@ from quant.measure.scores import Comparison, Scores, columns_of
 from tosaq.job import Job
 from tosaq.splits import LEAST_JUDGED, Splits
 from tosaq.stages.source import Source
-from tosaq.verify.artifact import Artifact
+from tosaq.verify.artifact import Artifact, normalized
 from tosaq.verify.confirmation import confirm
 from tosaq.verify.figures import figures
 from tosaq.verify.judging import Truth, compare_on
@@ -79,11 +79,13 @@ class Verifier:
     def _non_finite(self) -> set[str]:
         return set()
 
-    def verify(self, tosa: Artifact) -> tuple[dict[str, Any], Judgement | None]:
-        """The report's `verification`, and the scores behind it."""
+    def verify(
+        self, tosa: Artifact, tflite: Artifact | None
+    ) -> tuple[dict[str, Any], Judgement | None]:
+        """The report's `verification`, and the scores behind it: the .tflite's, if there is one."""
         job, samples = self.job, self.samples
         section: dict[str, Any] = {
-            "artifact": "model.tosa",
+            "artifact": "model.tflite" if tflite else "model.tosa",
             "reference": "imported_graph" if job.is_saved_model else "litert",
             "data": self.splits.judged_kind,
             "samples": len(samples),
@@ -101,7 +103,7 @@ class Verifier:
                 confirm, tosa, samples.source[samples.rows[0]], job.is_integer
             )
             section["import_check"] = check_against_tensorflow(job, self.source, samples)
-            judgement = self.judge(tosa)
+            judgement = self.judge(tflite or tosa)
             confirmed.result()
         self._warn_about_samples(tosa)
         return section | figures(job, self.source.graph, judgement.scores), judgement
@@ -118,7 +120,8 @@ class Verifier:
         for index, name in enumerate(artifact.fed):
             if (type := artifact.inputs[name]).quant:
                 reach = float(np.abs(type.real_range).max())
-                peaks = np.array([np.abs(sample[index]).max() for sample in some])
+                port = next(each for each in artifact.ports["inputs"] if each["name"] == name)
+                peaks = np.array([np.abs(normalized(x[index], port)).max() for x in some])
                 if np.mean(peaks > _SATURATING_REACH * reach) >= _SATURATING_SHARE:
                     detail = (
                         f"The evaluation data reaches {peaks.max():.3g} in {name!r}, but the "
