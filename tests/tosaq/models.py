@@ -3,6 +3,7 @@
 import numpy as np
 
 import tosaq
+from tests.lowering.consumers import run_reference
 from tests.tflite_files import LiteFile, options, run_on_litert
 from tosaq.verify.artifact import Artifact
 
@@ -69,8 +70,47 @@ def decibels(truth, found):
     return 10 * np.log10((truth**2).sum() / max(((truth - found) ** 2).sum(), 1e-30))
 
 
-def on_reference_model(result, samples):
-    return Artifact(result.artifacts["model.tosa"], result.report).run(rows(samples))
+def on_reference_model(result, samples, streaming=False):
+    """`samples` are images, or mappings by input name."""
+    ports, content = result.report, result.artifacts["model.tosa"]
+    artifact, found = Artifact(content, ports), []
+    state = artifact.initial_state
+    for sample in rows(samples) if isinstance(samples, np.ndarray) else samples:
+        stored = artifact.encode({k: np.asarray(x)[None] for k, x in sample.items()}, state)
+        outputs = run_reference(content, [x[0, ...] for x in stored])
+        state = artifact.state_after([x[None] for x in outputs]) if streaming else state
+        found.append(
+            {k: t.decode(x) for (k, t), x in zip(artifact.outputs.items(), outputs, strict=True)}
+        )
+    return found
+
+
+def dense(file, x, weights, bias=None, **result):
+    weights, how = np.asarray(weights, "float32"), options("FullyConnected")
+    shape = (*x.record.shape[:-1], len(weights))
+    return file.op("FULLY_CONNECTED", x, weights, bias, options=how, shape=shape, **result)
+
+
+def leaky_integrator(path):
+    """Its state is an input and an output of its own, and small errors in it add up."""
+    rng, file = np.random.default_rng(0), LiteFile()
+    x, state = file.input("x", (1, 4)), file.input("state", (1, 6))
+    kept = file.op("MUL", state, [0.98], shape=(1, 6))
+    after = file.op(
+        "ADD", kept, dense(file, x, rng.normal(0, 0.05, (6, 4))), name="next", shape=(1, 6)
+    )
+    return file.save(path, dense(file, after, rng.normal(size=(3, 6)), name="y"), after)
+
+
+STATE = {"input": "state", "output": "next"}
+
+
+def in_closed_loop(path, steps):
+    state, found = np.zeros((1, 6), "float32"), []
+    for x in steps:
+        found += run_on_litert(path, [{"x": x[None], "state": state}])
+        state = found[-1]["next"]
+    return found
 
 
 def judged(path, result, count=24):

@@ -38,6 +38,10 @@ def build(folder, model, ports, vectors=()):
     content = bundle(model, ports, vectors, expected_from="LiteRT")
     assert content == bundle(model, ports, vectors, expected_from="LiteRT")
     zipfile.ZipFile(io.BytesIO(content)).extractall(folder)
+    return compile_c(folder)
+
+
+def compile_c(folder):
     (folder / "probe.c").write_text(PROBE)
     flags = "-std=c99 -Wall -Wextra -Werror -pedantic -shared -fPIC -o firmware.so"
     subprocess.run(["cc", *flags.split(), *folder.glob("*.c"), "-lm"], cwd=folder, check=True)

@@ -1,6 +1,7 @@
 import json
 import os
 import pty
+import re
 import subprocess
 import sys
 from contextlib import suppress
@@ -39,10 +40,27 @@ def test_a_pipe_gets_plain_lines(tosaq):
     report = json.loads(Path("a/b/report.json").read_text())
     (sqnr,) = report["verification"]["sqnr_db"].values()
     assert status == 0
-    assert f"SQNR: {sqnr:.1f} dB on [red]y\\x1b[2J\n" in out
+    assert re.search(rf"SQNR: {sqnr:.1f} dB \(.*\) on \[red]y\\x1b\[2J\n", out)
     assert "+++ after legalize-to-tosa\n@@" in out
     assert [line.split()[0] for line in err.splitlines()] == [p["name"] for p in report["passes"]]
     assert "\x1b" not in out + err
+
+
+def test_the_verdict_comes_first_and_can_set_the_exit_status(tosaq):
+    status, out, _ = tosaq(f"{JOB} --require good")
+    assert (status, out.startswith("verdict: good: ")) == (0, True)
+    assert tosaq(f"{JOB} --require good --verify-samples 0")[0] == 3
+    status, _, err = tosaq(f"{JOB} --require doubtful --min-sqnr-db y=110")
+    assert (status, err.splitlines()[-1]) == (3, "The goal is not met.")
+
+
+def test_a_vendors_ini_is_read_from_a_file(tosaq):
+    Path("board.ini").write_text(
+        "[System_Config.Mine]\ncore_clock=1e8\naxi0_port=Sram\naxi1_port=OffChipFlash\n[Memory_Mode.Own]\nconst_mem_area=Axi1\narena_mem_area=Axi0\ncache_mem_area=Axi0\n"
+    )
+    _, out, _ = tosaq(f"{JOB} --json --target ethos-u55 --vela ini=@board.ini")
+    assert json.loads(out)["report"]["vela"]["clock_hz"] == 1e8
+    assert tosaq(f"{JOB} --vela ini=@missing.ini")[0] == 2
 
 
 def test_a_terminal_gets_a_bar_and_a_table_without_tensorflow(tosaq):
