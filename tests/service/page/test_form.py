@@ -2,6 +2,7 @@
 
 import io
 import os
+import re
 import zipfile
 
 import pytest
@@ -35,6 +36,13 @@ def photo(shade):
 def image_model():
     file = LiteFile()
     file.returns(file.op("RELU", file.input("x", (1, 2, 4, 1)), shape=(1, 2, 4, 1), name="y"))
+    return file.content()
+
+
+def blocked_model():
+    file = LiteFile()
+    kept = file.op("RELU", file.input("x", (1, 8)), shape=(1, 8), name='ke"pt]}')
+    file.returns(file.op("Mystery", kept, shape=(1, 8), name="y"))
     return file.content()
 
 
@@ -233,6 +241,45 @@ def test_a_zip_is_asked_for_preprocessing_whose_effect_is_shown(page, form):
     expect(command(page)).to_contain_text('"classes":["cat","sea lion"]')
     choose(page, "Calibration", {"rows.npy": SAMPLES})
     expect(command(page)).not_to_contain_text("preprocess")
+
+
+def test_a_chosen_model_is_inspected_and_its_way_out_is_offered(page, form):
+    about = group(page, "About the model")
+    choose(page, "Model", {"notes.tflite": b"no model at all"})
+    expect(about.locator("p.bad")).to_be_visible()
+    choose(page, "Model", {"blocked.tflite": blocked_model()})
+    expect(about).to_contain_text("Mystery at 'y'")
+    about.get_by_role("button", name=re.compile("^Set outputs")).click()
+    expect(textbox(page, "outputs")).to_have_value('ke"pt]}')
+    expect(about).to_contain_text("x0: float32 of shape (N, 8)")
+    expect(about).to_contain_text("nothing blocks it")
+
+
+def test_likely_state_can_be_declared(page, steered):
+    found = steered.http.post("/inspect", files={"model": MODEL}).json()
+    found |= {"likely_states": [{"input": "h_in", "output": "h_out"}], "resets_state": ["lstm"]}
+    serve_json(page, "**/inspect", found)
+    schema = steered.http.get("/options").json()
+    pair = {
+        "type": "object",
+        "properties": {"input": {"type": "string"}, "output": {"type": "string"}},
+    }
+    schema["properties"].setdefault("states", {"type": "array", "items": pair, "default": []})
+    serve_json(page, "**/options", schema)
+    page.goto(steered.url)
+    choose(page, "Model", {"dense.tflite": MODEL})
+    for offer in ("Declare them as states", "Carry the state from call to call"):
+        button(page, offer).click()
+        expect(button(page, offer)).to_be_hidden()
+    expect(command(page)).to_contain_text('"states":[{"input":"h_in","output":"h_out"}]')
+    expect(command(page)).to_contain_text("--stateful")
+
+
+def test_a_refusal_offers_its_suggestion(page, steered):
+    open_job(page, steered, {"id": steered.submit(blocked_model(), SAMPLES)})
+    expect(page.get_by_role("alert")).to_contain_text("Mystery at 'y'")
+    button(page, "Run again as suggested").click()
+    expect(page.locator("tbody th code")).to_have_text(["x", 'ke"pt]}'])
 
 
 def test_a_rerun_adds_and_removes_files(page, steered):

@@ -54,7 +54,7 @@ def test_every_screen_by_keyboard(page, steered, finished, report):
     assert tab_through(page) > 25
     page.get_by_role("link", name="Run again…").press("Enter")
     choose(page, "Model", {"dense.tflite": MODEL})
-    expect(page.locator(".inspection")).to_have_attribute("aria-busy", "false")
+    expect(page.locator(".inspection")).to_contain_text("nothing blocks it")
     for summary in page.locator("summary:visible").all():
         summary.press("Enter")
     assert tab_through(page) > 40
