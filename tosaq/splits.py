@@ -83,7 +83,9 @@ def _bind(
         types = {k: v.type.real for k, v in zip(graph.input_names, graph.body.args, strict=True)}
         samples = data.bind([Port(k, types[k].shape, np.dtype(types[k].dtype)) for k in fed])
         for code, detail in samples.warnings:
-            job.warn(code, detail)
+            # Channels that vary little around a large value are what that option is for.
+            if not (code == "constant_data" and job.options.per_channel_inputs):
+                job.warn(code, detail)
         return samples
 
     def turned(sample: Sample) -> Sample:

@@ -26,7 +26,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.usage = "%(prog)s DIR INPUTS [--out FILE] [options]"
     add, path = parser.add_argument, flags.existing_path
     add("folder", type=path, metavar="DIR", help="Holds model.tosa and report.json.")
-    add("inputs", type=path, metavar="INPUTS", help="Samples, in any form that calibration takes.")
+    add("samples", type=path, metavar="INPUTS", help="Samples, in any form that calibration takes.")
     add("--out", type=Path, metavar="FILE", help="Save all outputs by name, as .npz.")
     add("--streaming", action="store_true", help="Carry the model's state from sample to sample.")
     add("--json", action="store_true", help="Print all outputs as one JSON document.")
@@ -46,7 +46,7 @@ def run(arguments: argparse.Namespace) -> None:
     preprocess = preprocess or parse_options(report["options"]).preprocess
 
     with tempfile.TemporaryDirectory() as scratch:
-        source = SampleSource(arguments.inputs, "input", preprocess, Path(scratch), Limits())
+        source = SampleSource(arguments.samples, "input", preprocess, Path(scratch), Limits())
         samples, results = source.bind(ports), []
         for _, detail in samples.warnings:
             terminal.line(terminal.err, terminal.text(detail, "yellow"))

@@ -120,7 +120,7 @@ def test_what_a_u55_lacks_is_refused_with_the_option_that_leaves_it_to_the_cpu(t
         tosaq.quantize(path, samples, chosen)
     result = tosaq.quantize(path, samples, chosen | refusal.value.suggestion)
     assert custom_ops(parsed(result.artifacts["model_vela.tflite"])) == {b"ethos-u", None}
-    assert [layer["name"] for layer in result.report["vela"]["cpu_layers"]] == ["embed"]
+    assert {layer["name"] for layer in result.report["vela"]["cpu_layers"]} == {"embed"}
     fed = [{"ids": sample.astype("int32")} for sample in samples[:5]]
     assert decibels(run_on_litert(path, fed), on_reference_model(result, fed)) > 30
 

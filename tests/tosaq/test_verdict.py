@@ -50,7 +50,17 @@ def test_the_figures_are_those_of_the_reference_model_on_all_the_samples(classif
     )
     assert told["top1"]["interval"][0] < right <= told["top1"]["interval"][1]
     assert "verify" in {event.data["stage"] for event in events if event.name == "progress"}
-    assert result.report["verdict"]["grade"] == "good"
+    assert f"to {right:.1f}% on 120 evaluation samples" in result.report["verdict"]["detail"]
+
+
+def test_the_grade_follows_what_top1_loses(classifier, labels):
+    """Its classes lie close together, so 20 dB do not save it."""
+    narrow, wide = (evaluated(classifier, labels, scheme=s).report for s in ("int8", "int16x8"))
+    assert narrow["verification"]["worst"]["sqnr_db"] > 20
+    assert (
+        narrow["verification"]["top1"]["quantized"] < 95 < wide["verification"]["top1"]["quantized"]
+    )
+    assert (narrow["verdict"]["grade"], wide["verdict"]["grade"]) == ("bad", "good")
 
 
 def test_the_interval_covers_the_true_figure_nineteen_times_in_twenty():
@@ -121,7 +131,7 @@ def test_equal_codes_are_called_identical(tmp_path):
 def test_an_output_of_unlike_parts_is_judged_by_its_worst(tmp_path):
     file = LiteFile()
     x = file.input("x", (1, 4))
-    parts = file.op("MUL", x, [30.0], shape=(1, 4)), file.op("LOGISTIC", x, name="s", shape=(1, 4))
+    parts = file.op("MUL", x, [100.0], shape=(1, 4)), file.op("LOGISTIC", x, name="s", shape=(1, 4))
     how = options("Concatenation", axis=1)
     path = file.save(
         tmp_path / "m", file.op("CONCATENATION", *parts, options=how, name="y", shape=(1, 8))

@@ -4,6 +4,7 @@ from collections import Counter
 
 from ir.graph import Graph
 from ir.loops import unroll_loops
+from ir.rewrite import apply_rules
 from lowering.targets.vela_settings import configure
 from lowering.tflite import check_tflite
 from lowering.tosa.dry_run import check_target
@@ -37,6 +38,7 @@ def fit_target(graph: Graph, conversion: Conversion) -> Counter[str]:
     job, counts = conversion.job, Counter[str]()
     if job.target.unrolls_loops and (counts := unroll_loops(graph, _MOST_UNROLLED_OPS)):
         counts += prepare_lifting(graph)
+    counts += apply_rules(graph, job.target.early_rewrites)
     if not job.is_integer:
         check_target(graph, job.target, job.options.scheme)
     return counts

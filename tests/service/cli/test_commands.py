@@ -56,7 +56,7 @@ def test_the_verdict_comes_first_and_can_set_the_exit_status(tosaq):
 
 def test_a_vendors_ini_is_read_from_a_file(tosaq):
     Path("board.ini").write_text(
-        "[System_Config.Mine]\ncore_clock=1e8\naxi0_port=Sram\naxi1_port=OffChipFlash\n[Memory_Mode.Own]\nconst_mem_area=Axi1\narena_mem_area=Axi0\ncache_mem_area=Axi0\n"
+        "[System_Config.Mine]\ncore_clock=1e8\naxi0_port=Sram\naxi1_port=OffChipFlash\nSram_clock_scale=1.0\nOffChipFlash_clock_scale=0.125\n[Memory_Mode.Own]\nconst_mem_area=Axi1\narena_mem_area=Axi0\ncache_mem_area=Axi0\n"
     )
     _, out, _ = tosaq(f"{JOB} --json --target ethos-u55 --vela ini=@board.ini")
     assert json.loads(out)["report"]["vela"]["clock_hz"] == 1e8
