@@ -3,12 +3,24 @@
 from tosaq.stages.conversion import Conversion
 
 
-def warn_about_idle_options(conversion: Conversion, is_calibrated: bool) -> None:
+def warn_about_idle_options(
+    conversion: Conversion, is_calibrated: bool, rounds_weights: bool
+) -> None:
     job, source = conversion.job, conversion.source
     own_scheme = {"int8": "int8", "int16": "int16x8"}.get(source.dtype or "")
     uncalibrated = "the model has ranges of its own" if job.is_integer else "float32 only lowers"
     sent = [data for data in (job.calibration, job.evaluation) if data]
+    no_npu = not job.npu and "only Vela's figures for an Ethos-U say what a model needs"
+    stays = not is_calibrated and uncalibrated
+    stays = stays or (job.gives_tflite and not job.npu and "our .tflite has 8 bits for each weight")
+    only_checked = stays and f"{stays}. The limit is only checked"
     reasons = {
+        "max_flash_kib": only_checked,
+        "max_cycles": no_npu or only_checked,
+        "max_sram_kib": no_npu,
+        "minimize": (job.options.minimize == "cycles" and no_npu) or stays,
+        "weight_bits": not rounds_weights
+        and ("no weights are in float" if job.is_integer else uncalibrated),
         "effort": not is_calibrated and uncalibrated,
         "rules": not is_calibrated and uncalibrated,
         "rounding": not (job.is_integer or own_scheme) and uncalibrated,

@@ -12,6 +12,8 @@ from tosaq.vela_options import VelaOptions
 
 Size = Annotated[int, Field(ge=1, lt=2**31)]
 Decibels = Annotated[float, Field(gt=0, le=120)]
+Kibibytes = Annotated[float, Field(gt=0, lt=2**31)]
+WeightBits = Annotated[int, Field(ge=2, le=8)]
 TargetName = Literal[
     "tosa",
     "tflite",
@@ -43,11 +45,14 @@ class Rule(Strict):
     range: Literal["minmax", "least_error"] | None = Field(
         None, description="How the output's range is chosen."
     )
+    weight_bits: WeightBits | None = Field(
+        None, description="The width of the layer's weights, which a budget then leaves alone."
+    )
 
     @model_validator(mode="after")
     def _sets_something(self) -> "Rule":
-        if not (self.precision or self.weights or self.range):
-            raise ValueError("a rule needs one of 'precision', 'weights' and 'range'")
+        if not (self.precision or self.weights or self.range or self.weight_bits):
+            raise ValueError("a rule needs 'precision', 'weights', 'range' or 'weight_bits'")
         return self
 
 
@@ -77,6 +82,21 @@ class Options(Strict):
         ge=0,
         le=100,
         description="Widen until top-1 falls by at most these points. Needs evaluation labels.",
+    )
+    max_flash_kib: Kibibytes | None = Field(
+        None, description="Give the most accurate model that fits this flash, or file size."
+    )
+    max_sram_kib: Kibibytes | None = Field(
+        None, description="Give the most accurate model that an Ethos-U runs in this SRAM."
+    )
+    max_cycles: Annotated[int, Field(ge=1, lt=2**53)] | None = Field(
+        None, description="Give the most accurate model that an Ethos-U runs in these cycles."
+    )
+    minimize: Literal["flash", "cycles"] | None = Field(
+        None, description="Give the cheapest model that meets the accuracy goal."
+    )
+    weight_bits: WeightBits = Field(
+        8, description="The width of the weights. At 4 or fewer they are stored as int4."
     )
     target: TargetName = Field(
         "tosa",
@@ -136,6 +156,20 @@ class Options(Strict):
     @property
     def has_goal(self) -> bool:
         return (self.min_sqnr_db, self.max_top1_drop) != (None, None)
+
+    @property
+    def has_budget(self) -> bool:
+        return any((self.max_flash_kib, self.max_sram_kib, self.max_cycles, self.minimize))
+
+    @property
+    def fewest_weight_bits(self) -> int:
+        return min([self.weight_bits, *(rule.weight_bits or 8 for rule in self.rules)])
+
+    @model_validator(mode="after")
+    def _has_codes_to_spare(self) -> "Options":
+        if self.scheme == "float32" and self.has_budget:
+            raise ValueError("a budget is met by quantizing, so the scheme cannot be float32")
+        return self
 
     @model_validator(mode="after")
     def _can_judge_its_goal(self) -> "Options":

@@ -21,6 +21,8 @@ from tosaq.job import Job, OwnGoal
 from tosaq.options import Options, parse_options
 from tosaq.reporter import Reporter
 from tosaq.result import Result
+from tosaq.search.budget import Found, budget_section, stored_weights
+from tosaq.search.costs import Costs
 from tosaq.search.goal import Goal, goal_section
 from tosaq.stages import pipeline
 from tosaq.stages.board import LiteModel, ship, with_cycles
@@ -61,6 +63,9 @@ def quantize(
     if goal and chosen.verify_samples == 0:
         detail = "A goal is judged by verification, so verify_samples cannot be 0."
         raise TosaqError("invalid_options", detail)
+    if chosen.minimize and not (goal or chosen.has_goal):
+        detail = "minimize needs a goal to stop at: set min_sqnr_db or max_top1_drop."
+        raise TosaqError("invalid_options", detail)
     count = threads if isinstance(threads, int) else available_cores()
     with tempfile.TemporaryDirectory(dir=scratch) as folder, one_blas_thread, collecting_seldom:
         source = partial(
@@ -89,9 +94,14 @@ def _run(job: Job) -> Result:
 
     lowering = Lowering(conversion, draft.plan if draft else None)
     driver.run_until(QUANTIZED, lowering, comparison(conversion))
-    warn_about_idle_options(conversion, is_calibrated=bool(draft and draft.is_calibrated))
+    warn_about_idle_options(
+        conversion,
+        is_calibrated=bool(draft and draft.is_calibrated),
+        rounds_weights=bool(draft and draft.plan.weights),
+    )
     ports, share = report.interface(graph, conversion.channel_scales), int16_share(graph)
     layers = describe_layers(graph, draft.findings if draft else {})
+    weights = stored_weights(graph)
     lite = LiteModel.of(graph, ports, for_npu=bool(job.npu)) if job.gives_tflite else None
     driver.run_until(IN_TOSA, lowering)
     tosa = Artifact(write_flatbuffer(graph), ports, job.limits.loop_steps)
@@ -107,7 +117,10 @@ def _run(job: Job) -> Result:
         reached = goal_section(job, goal, lite.artifact if lite else tosa, judgement, limit, share)
     publish("model.tosa.mlir", text := write_mlir(graph))
     publish("model.scf.mlir", write_mlir(graph) if driver.run_until(END, lowering) else text)
-    compiled, tflite = ship(conversion, tosa, lite, job.vela_settings)
+    found = (draft and draft.budget) or Found(job.vela_settings)
+    compiled, tflite = ship(conversion, tosa, lite, found.settings)
+    costs = Costs.of(lite.artifact if lite else tosa, compiled, found.settings)
+    budget = budget_section(job, found, costs, weights) if job.options.has_budget else None
 
     files = job.model.rglob("*") if job.is_saved_model else [job.model]
     summary = {
@@ -123,6 +136,7 @@ def _run(job: Job) -> Result:
         **ports,
         "verification": verification,
         "goal": reached,
+        "budget": budget,
         "vela": compiled.figures() if compiled else None,
         "tflite": tflite,
         "layers": with_cycles(layers, compiled),

@@ -6,8 +6,9 @@ Transformers" (2022).
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from typing import TypeVar
 
 import numpy as np
 
@@ -15,37 +16,46 @@ from ir import ops
 from ir.types import Array
 from quant.float_model import FloatModel
 from quant.measure.statistics import Statistics
+from quant.methods.error_feedback import Feedback, Grid, round_with_feedback
 from quant.plan.plan import Plan, RoundedWeights
-from quant.plan.weights import is_per_tensor, weight_scales
+from quant.plan.weights import is_per_tensor, largest_code, weight_scales
 
 _MOST_TAPS = 4096  # the work grows with the cube of this
 _MOST_ROWS = 6000  # of inputs for one layer, which bounds the Hessian's cost
 _MOST_VALUES = 1 << 27  # of all layers' rows together, which is 512 MB
 _DAMPING = 0.01  # of the mean diagonal, as in the paper
-_BLOCK = 64  # taps whose errors are passed on in one matrix product
-_FEW_TAPS = 32
-_SLACKS = np.linspace(1, 1.15, 16)  # beyond 15%, a wider step costs more than luck wins
+
+Result = TypeVar("Result")
 
 
 def gptq(model: FloatModel, statistics: Statistics, plan: Plan) -> Plan:
-    scaled = statistics.under(plan.factors)
+    def solve(layer: ops.Weighted, taps: Feedback) -> RoundedWeights:
+        grid = Grid(weight_scales(layer, plan), largest_code(layer, plan))
+        weights = np.asarray(ops.constant(layer.weights))
+        return round_with_feedback(weights, grid, taps, varies=not is_per_tensor(layer, plan))
+
+    rounded = for_each_hessian(statistics.under(plan.factors), solve, "round-with-feedback")
+    return replace(plan, weights={**plan.weights, **rounded})
+
+
+def for_each_hessian(
+    statistics: Statistics, use: Callable[[ops.Weighted, Feedback], Result], stage: str
+) -> dict[str, Result]:
+    """By layer, what `use` makes of its factored Hessian. Layers that have none are left out."""
     layers = [
         op
-        for op in scaled.layers.values()
+        for op in statistics.layers.values()
         if isinstance(op, ops.Conv | ops.Dense)
         and 1 < math.prod(op.weights.shape[1:]) <= _MOST_TAPS
     ]
-    rows = _input_rows(scaled, layers)
+    rows = _input_rows(statistics, layers)
     layers = [op for op in layers if rows[op.result.name]]
 
-    def solve(layer: ops.Weighted) -> RoundedWeights:
-        weights, scales = np.asarray(ops.constant(layer.weights)), weight_scales(layer, plan)
-        hessian = _hessian(np.concatenate(rows.pop(layer.result.name), 1))
-        return RoundedWeights(*_round(weights, scales, hessian, not is_per_tensor(layer, plan)))
+    def work(layer: ops.Weighted) -> Result:
+        return use(layer, Feedback.of(_hessian(np.concatenate(rows.pop(layer.result.name), 1))))
 
-    solved = scaled.workers.map("round-with-feedback", solve, layers, parallel=True)
-    rounded = {layer.result.name: each for layer, each in zip(layers, solved, strict=True)}
-    return replace(plan, weights={**plan.weights, **rounded})
+    results = statistics.workers.map(stage, work, layers, parallel=True)
+    return {layer.result.name: each for layer, each in zip(layers, results, strict=True)}
 
 
 def _input_rows(statistics: Statistics, layers: Sequence[ops.Weighted]) -> dict[str, list[Array]]:
@@ -96,39 +106,3 @@ def _hessian(rows: Array) -> Array:
     _, count, taps = rows.shape
     diagonal += diagonal * 0.05 * taps / count + _DAMPING * diagonal.mean(1, keepdims=True) + 1e-12
     return hessian
-
-
-def _round(weights: Array, scales: Array, hessian: Array, vary_scales: bool) -> tuple[Array, Array]:
-    """A filter with few taps also tries slightly wider scales: one of them fits by luck."""
-    groups, taps, _ = hessian.shape
-    slacks = _SLACKS if vary_scales and taps <= _FEW_TAPS else _SLACKS[:1]
-    tried = scales[:, None] * slacks
-    exact = (weights.reshape(-1, 1, taps) / tried[..., None]).reshape(groups, -1, taps)
-    codes, loss = _nearest_plane(exact.astype(np.float32), hessian)
-    best = (loss.reshape(tried.shape) * slacks**2).argmin(1)
-    filters = np.arange(len(weights))
-    chosen = codes.reshape(len(weights), -1, taps)[filters, best]
-    return chosen.reshape(weights.shape).astype(np.int8), tried[filters, best]
-
-
-def _nearest_plane(exact: Array, hessian: Array) -> tuple[Array, Array]:
-    """Codes [group, filter, tap] with a small (codes - exact) H (codes - exact), and that loss.
-
-    With H = L Lᵀ, the last tap's term depends on it alone, the one before on those two, and so on.
-    The taps with the largest inputs are put last, and rounded first.
-    """
-    order = np.argsort(np.einsum("gii->i", hessian), kind="stable")
-    lower = np.linalg.cholesky(hessian[:, order[:, None], order])
-    pivots = np.einsum("gii->gi", lower).copy()
-    feed = (lower / pivots[:, None, :]).astype(np.float32)
-    exact = exact[..., order].transpose(0, 2, 1).copy()
-    aims, codes, errors = exact.copy(), np.empty_like(exact), np.empty_like(exact)
-    for end in range(len(order), 0, -_BLOCK):
-        start = max(end - _BLOCK, 0)
-        for tap in range(end - 1, start - 1, -1):
-            aims[:, tap] += (feed[:, None, tap + 1 : end, tap] @ errors[:, tap + 1 : end])[:, 0]
-            codes[:, tap] = np.rint(aims[:, tap]).clip(-127, 127)
-            errors[:, tap] = exact[:, tap] - codes[:, tap]
-        aims[:, :start] += feed[:, start:end, :start].transpose(0, 2, 1) @ errors[:, start:end]
-    loss = (((aims - codes) * pivots[..., None]) ** 2).sum(1)
-    return codes.transpose(0, 2, 1)[..., np.argsort(order)], loss

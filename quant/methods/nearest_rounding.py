@@ -8,14 +8,14 @@ from ir import ops
 from quant.float_model import FloatModel
 from quant.measure.statistics import Statistics
 from quant.plan.plan import Plan, RoundedWeights
-from quant.plan.weights import nearest_codes, weight_scales
+from quant.plan.weights import largest_code, nearest_codes, weight_scales
 
 
 def nearest_rounding(model: FloatModel, statistics: Statistics, plan: Plan) -> Plan:
     weights = dict(plan.weights)
     for name, layer in statistics.under(plan.factors).layers.items():
         if name not in weights:
-            scales = weight_scales(layer, plan)
-            codes = nearest_codes(np.asarray(ops.constant(layer.weights)), scales)
+            scales, largest = weight_scales(layer, plan), largest_code(layer, plan)
+            codes = nearest_codes(np.asarray(ops.constant(layer.weights)), scales, largest)
             weights[name] = RoundedWeights(codes, scales)
     return replace(plan, weights=weights)

@@ -136,7 +136,8 @@ def _quantize_bias(graph: Graph, layer: ops.Weighted, plan: Plan) -> None:
     weights = ops.constant(layer.weights)
     if weights is not None and (scales * 1.5 < least).any():
         peaks = np.abs(weights).reshape(len(weights), -1).max(1)
-        scales = np.maximum(peaks / 127, least)
+        # The plan's steps may be coarse on purpose, and its codes must not outgrow their width.
+        scales = np.maximum(scales if layer.result.name in plan.weights else peaks / 127, least)
         set_constant(graph, layer, 1, nearest_codes(weights, scales), weight_type(weights, scales))
     steps = Quantization(tuple((scales * layer.x.type.scale).tolist()))
     type = TensorType(layer.bias.shape, _BIAS_DTYPE[layer.x.type.dtype], steps)

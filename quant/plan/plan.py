@@ -25,6 +25,7 @@ class Policy:
     dtype: str = "int8"
     overrides: Overrides = field(default_factory=Overrides)
     capabilities: Capabilities = field(default_factory=Capabilities)
+    weight_bits: int = 8  # of the layers for which no rule sets a width
 
 
 @dataclass(frozen=True)
@@ -93,6 +94,9 @@ class RoundedWeights:
     scales: Array  # one for each output channel
 
 
+Weights = Mapping[str, RoundedWeights]
+
+
 @dataclass(frozen=True, eq=False)
 class Plan:
     """Layers go by the name of their result. Ranges, weights and biases are after the `factors`."""
@@ -100,7 +104,7 @@ class Plan:
     policy: Policy
     groups: tuple[ScaleGroup, ...] = ()
     factors: ChannelFactors = UNSCALED
-    weights: Mapping[str, RoundedWeights] = field(default_factory=dict)
+    weights: Weights = field(default_factory=dict)
     bias_shifts: Mapping[str, Array] = field(default_factory=dict)
 
     @cached_property

@@ -1,4 +1,4 @@
-"""The steps of a layer's weights: as fine as int8 allows, and coarse enough that sums fit."""
+"""The steps of a layer's weights: as fine as their width allows, and wide enough that sums fit."""
 
 import numpy as np
 
@@ -8,9 +8,11 @@ from ir.graph import Value
 from ir.types import Array, Quantization, TensorType
 from quant.plan.plan import Plan
 
+INT4_BITS = 4
 # Half of the accumulator's range is the bias's, and half the products'.
 _INT32_ROOM = 2.0**30
 _BLOCK = 1 << 20
+_CLIPPINGS = np.linspace(1, 0.3, 15)  # of a channel's peak; at 2 bits the best is near 0.4
 
 
 def planned_type(value: Value, plan: Plan) -> TensorType:
@@ -23,7 +25,17 @@ def is_per_tensor(layer: ops.Weighted, plan: Plan) -> bool:
     return bool(rule == "per_tensor")
 
 
-def weight_scales(layer: ops.Weighted, plan: Plan) -> Array:
+def ruled_bits(layer: ops.Weighted, plan: Plan) -> int | None:
+    bits: int | None = plan.policy.overrides.of("weight_bits", [layer.layer], [layer.result.name])
+    return bits
+
+
+def largest_code(layer: ops.Weighted, plan: Plan, bits: int | None = None) -> int:
+    """Codes are symmetric, so 4 bits hold -7 to 7. `bits` stands in for the policy's width."""
+    return (1 << (bits or ruled_bits(layer, plan) or plan.policy.weight_bits) - 1) - 1
+
+
+def weight_scales(layer: ops.Weighted, plan: Plan, bits: int | None = None) -> Array:
     """One for each output channel, though all alike where a rule asks for one scale."""
     weights = np.asarray(ops.constant(layer.weights))
     axes = tuple(range(1, weights.ndim))
@@ -33,13 +45,32 @@ def weight_scales(layer: ops.Weighted, plan: Plan) -> Array:
             f"The weights of {layer.layer!r} hold NaN or infinity. Export a model that is sound."
         )
         raise TosaqError("invalid_model", detail)
-    scales = np.maximum(peaks / _trained_steps(weights, peaks), least_scales(layer, plan))
+    largest, steps = largest_code(layer, plan, bits), _trained_steps(weights, peaks)
+    scales = peaks / steps
+    if largest < 127:
+        clipped = _least_error_scales(weights, peaks, largest, is_per_tensor(layer, plan))
+        scales = np.where(steps <= largest, scales, clipped)
+    scales = np.maximum(scales, least_scales(layer, plan))
     reads_int8 = planned_type(layer.x, plan).dtype == "int8"
     if reads_int8 and weights[0].size * 127 * 255 > _INT32_ROOM:
         scales = np.maximum(scales, np.abs(weights).sum(axes) * 2 * 255 / _INT32_ROOM)
     if is_per_tensor(layer, plan):
         scales = np.full_like(scales, scales.max())
     return scales
+
+
+def _least_error_scales(weights: Array, peaks: Array, largest: int, is_shared: bool) -> Array:
+    """With few codes, clipping the rare large weights costs less than a wide step for all."""
+    rows = weights.reshape(1 if is_shared else len(weights), -1)
+    tops = peaks.max(keepdims=True) if is_shared else peaks
+    tried = np.outer(_CLIPPINGS, tops.clip(1e-30) / largest)
+
+    def error(scales: Array) -> Array:
+        missed = rows - nearest_codes(rows, scales, largest) * scales[:, None].astype(np.float32)
+        return np.asarray(np.einsum("ft,ft->f", missed, missed))
+
+    best = np.argmin([error(scales) for scales in tried], 0)
+    return np.asarray(tried[best, np.arange(len(rows))])
 
 
 def least_scales(layer: ops.Weighted, plan: Plan) -> Array:
@@ -76,11 +107,11 @@ def weight_type(weights: Array, scales: Array) -> TensorType:
     return TensorType(weights.shape, "int8", Quantization(tuple(distinct.tolist())))
 
 
-def nearest_codes(weights: Array, scales: Array) -> Array:
+def nearest_codes(weights: Array, scales: Array, largest: int = 127) -> Array:
     codes = np.empty(weights.shape, np.int8)
     gains = (1 / scales).astype(np.float32).reshape(-1, *[1] * (weights.ndim - 1))
     rows = max(_BLOCK // weights[0].size, 1)  # in blocks, so that large weights get no float copy
     for at in range(0, len(weights), rows):
         block = weights[at : at + rows] * gains[at : at + rows]
-        codes[at : at + rows] = np.rint(block, out=block).clip(-127, 127, out=block)
+        codes[at : at + rows] = np.rint(block, out=block).clip(-largest, largest, out=block)
     return codes

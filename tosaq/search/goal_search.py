@@ -1,4 +1,4 @@
-"""Meets an accuracy goal by widening as few activation bytes as it can to int16."""
+"""Meets an accuracy goal by widening tensors to int16, at as little cost as it can."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -9,10 +9,12 @@ from quant.measure.diagnosis import blame
 from quant.measure.scores import ONE_SIDED, Scores
 from quant.methods.min_max import min_max
 from quant.plan.plan import Plan
+from tosaq.search.costs import Meter
 from tosaq.search.goal import Goal
 from tosaq.search.trials import Trials
 from tosaq.search.widening import ranking, refitted, widened
-from tosaq.verify.verification import Verifier
+from tosaq.verify.artifact import Artifact
+from tosaq.verify.verification import Judgement, Verifier
 
 # The search's samples are seen ones, and the check's are others, so it leaves room for both.
 _SEARCH_ERRORS = ONE_SIDED + 1
@@ -50,12 +52,13 @@ class GoalSearch:
     recipe: Recipe
     trials: Trials
     verifier: Verifier
+    meter: Meter
 
     def run(self, plan: Plan) -> tuple[Plan, str]:
         """The plan, and what limits it if it misses the goal."""
-        if self._looks_met(lambda: self.trials.scores(plan)) and self._checks_out(plan):
+        if self.has_room(plan) and self._checks_out(plan):
             return plan, ""
-        order = ranking(plan, self.trials.statistics)
+        order = ranking(plan, self.trials.statistics, self.meter.cycles_by_layer(plan))
         if not order:
             return plan, self._limit(plan)
         paths = [_Path(plan, order, self.recipe, self.trials)]
@@ -65,15 +68,22 @@ class GoalSearch:
                 return self._nearest(paths)
         return self._least_that_meets(paths[-1]), ""
 
+    def has_room(self, plan: Plan) -> bool:
+        """Whether the search's own samples vouch for it too, or luck in the check would choose."""
+        return self._looks_met(lambda: self.trials.scores(plan))
+
     def _looks_met(self, scores: Callable[[], Scores]) -> bool:
         return not self.goal.has_figures or self.goal.holds_on(scores(), _SEARCH_ERRORS)
 
     def _checks_out(self, plan: Plan) -> bool:
         artifact = self.trials.artifact(plan)
-        if self.goal.has_figures:
-            judgement = self.verifier.judge(artifact)
-            if not self.goal.holds_on(judgement.unseen or judgement.scores):
-                return False
+        return self.holds(
+            artifact, self.verifier.judge(artifact) if self.goal.has_figures else None
+        )
+
+    def holds(self, artifact: Artifact, judgement: Judgement | None) -> bool:
+        if judgement and not self.goal.holds_on(judgement.unseen or judgement.scores):
+            return False
         return self.goal.accepts(artifact, self.verifier.job)
 
     def _least_that_meets(self, path: _Path) -> Plan:

@@ -1,19 +1,20 @@
 """The last stage: from a quantized graph to TOSA. Docstrings are what users read of a pass."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from ir.graph import Graph
 from ir.passes import Pass
-from lowering.tflite import write_tflite
+from lowering.tflite.file import write_tflite_with_layers
 from lowering.tosa.cleanup import clean_up
 from lowering.tosa.flatbuffer import write_flatbuffer
 from lowering.tosa.legalize import legalize
 from quant.plan.materialize import store_constants
 from quant.plan.plan import Plan
 from tosaq.report import interface
+from tosaq.search.budget import stores_int4
 from tosaq.stages.conversion import Conversion
 from tosaq.stages.driver import IN_TOSA, PLANNED, QUANTIZED
 from tosaq.verify.artifact import Artifact
@@ -38,7 +39,10 @@ def legalize_to_tosa(graph: Graph, lowering: Lowering) -> Counter[str]:
     job, source = lowering.conversion.job, lowering.conversion.source
     was_uint8 = bool(source.file.selection and source.file.selection.has_uint8_codes)
     is_quantized = source.dtype is not None
-    return legalize(graph, job.target, job.options.rounding, is_quantized, was_uint8=was_uint8)
+    int4 = stores_int4(job) and bool(lowering.plan and lowering.plan.weights)
+    return legalize(
+        graph, job.target, job.options.rounding, is_quantized, was_uint8=was_uint8, int4=int4
+    )
 
 
 def clean_up_tosa(graph: Graph, lowering: Lowering) -> Counter[str]:
@@ -48,8 +52,11 @@ def clean_up_tosa(graph: Graph, lowering: Lowering) -> Counter[str]:
 
 def lower_for_a_trial(
     pipeline: Sequence[Pass[Any]], conversion: Conversion, graph: Graph, plan: Plan
-) -> Artifact:
-    """Uses up a materialized graph. It runs the job's own passes, but shows them to nobody."""
+) -> tuple[Artifact, Mapping[str, str]]:
+    """Uses up a materialized graph. It runs the job's own passes, but shows them to nobody.
+
+    A .tflite comes with the layer that writes each tensor, which a TOSA file holds itself.
+    """
     job, lowering = conversion.job, Lowering(conversion, plan)
 
     def run(after: float, until: float) -> None:
@@ -61,6 +68,7 @@ def lower_for_a_trial(
     run(PLANNED, QUANTIZED)
     ports = interface(graph, conversion.channel_scales)
     if job.gives_tflite:
-        return Artifact(write_tflite(graph, for_npu=bool(job.npu)), ports)
+        content, layers = write_tflite_with_layers(graph, for_npu=bool(job.npu))
+        return Artifact(content, ports), layers
     run(QUANTIZED, IN_TOSA)
-    return Artifact(write_flatbuffer(graph), ports, job.limits.loop_steps)
+    return Artifact(write_flatbuffer(graph), ports, job.limits.loop_steps), {}

@@ -111,6 +111,9 @@ def _planning() -> list[Pass[Any]]:
     def has_goal(given: Planning) -> bool:
         return given.statistics.is_measured and given.job.has_goal
 
+    def has_budget(given: Planning) -> bool:
+        return given.job.options.has_budget
+
     new: dict[str, Any] = {"shares_priority": True}
     return [
         plan(400, "calibrate", planning.calibrate, required=True),
@@ -118,6 +121,7 @@ def _planning() -> list[Pass[Any]]:
         *(method(name, *entry) for name, entry in _METHODS.items()),
         plan(515, "drop-what-hurts", planning.drop_what_hurts, wanted=is_beyond_fast, **new),
         plan(520, "widen-to-goal", planning.widen_to_goal, relevant=has_goal),
+        plan(525, "fit-budget", planning.fit_budget, relevant=has_budget, **new),
         plan(530, "diagnose", planning.diagnose, wanted=is_beyond_fast),
     ]
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any
 
+from ir.garbage import free_dead_graphs
 from ir.graph import Graph
 from ir.passes import Pass
 from quant.effort import EFFORTS, METHODS, Effort, Recipe
@@ -21,13 +22,18 @@ from quant.plan.plan import Plan, Policy
 from quant.plan.rules import resolve_rules
 from tosaq.job import Job
 from tosaq.search import diagnosis, recipes
+from tosaq.search.budget import Found
+from tosaq.search.budget_search import BudgetSearch
+from tosaq.search.costs import Meter
 from tosaq.search.goal import Goal
 from tosaq.search.goal_search import GoalSearch
-from tosaq.search.trials import Lower, Trials
+from tosaq.search.trials import Trials
+from tosaq.search.weight_paths import WeightPaths
 from tosaq.stages.checks import comparison, most_difference
 from tosaq.stages.conversion import Conversion
 from tosaq.stages.driver import PLANNED, Driver
 from tosaq.stages.lowering import lower_for_a_trial
+from tosaq.verify.artifact import Artifact
 
 _SECONDS_OF_A_GOALS_TRIAL = 1
 
@@ -40,6 +46,8 @@ class Draft:
     recipe: Recipe
     is_calibrated: bool
     goal_limit: str = ""
+    before_goal: Plan | None = None
+    budget: Found | None = None
     findings: Mapping[str, Finding] = field(default_factory=dict)
 
 
@@ -49,7 +57,7 @@ class Planning:
 
     conversion: Conversion
     statistics: Statistics
-    lower: Lower
+    lower: Callable[[Graph, Plan], tuple[Artifact, Mapping[str, str]]]
 
     @property
     def job(self) -> Job:
@@ -64,7 +72,18 @@ class Planning:
         """On the last calibration samples, of which the methods have seen the least."""
         fit = self.statistics.fit
         samples = replace(fit, rows=fit.rows[::-1])
-        return Trials(self.statistics, self.lower, samples, self.effort.seconds_of_a_trial)
+        seconds = self.effort.seconds_of_a_trial
+        return Trials(self.statistics, lambda *given: self.lower(*given)[0], samples, seconds)
+
+    @property
+    def meter(self) -> Meter:
+        model = self.statistics.model
+
+        def build(plan: Plan) -> tuple[Artifact, Mapping[str, str]]:
+            free_dead_graphs(model.graph)
+            return self.lower(materialize(model, plan), plan)
+
+        return Meter(self.job, build)
 
 
 Revise = Callable[[Planning, Draft], Draft]
@@ -83,7 +102,8 @@ def wants_method(job: Job, name: str) -> bool:
     if name == "least-error-ranges" and any(rule.range == "least_error" for rule in options.rules):
         return True
     has_int16 = options.scheme == "int16x8" or job.has_goal
-    return name in effort.methods or (has_int16 and name in effort.methods_beside_int16)
+    weights_matter = has_int16 or options.fewest_weight_bits < 8
+    return name in effort.methods or (weights_matter and name in effort.methods_beside_int16)
 
 
 def _first_recipe(job: Job, is_calibrated: bool) -> Recipe:
@@ -161,8 +181,7 @@ def drop_what_hurts(planning: Planning, draft: Draft) -> Draft:
     return draft
 
 
-def widen_to_goal(planning: Planning, draft: Draft) -> Draft:
-    """Widens the fewest activation bytes to int16 that meet the accuracy goal."""
+def _goal_search(planning: Planning, draft: Draft) -> GoalSearch:
     conversion, splits = planning.conversion, planning.conversion.splits
     goal = Goal.of(planning.job, conversion.source.graph)
     assert goal is not None
@@ -173,8 +192,29 @@ def widen_to_goal(planning: Planning, draft: Draft) -> Draft:
         seconds=_SECONDS_OF_A_GOALS_TRIAL,
         labels=labels,
     )
-    plan, limit = GoalSearch(goal, draft.recipe, trials, conversion.verifier).run(draft.plan)
-    return replace(draft, plan=plan, goal_limit=limit)
+    return GoalSearch(goal, draft.recipe, trials, conversion.verifier, planning.meter)
+
+
+def widen_to_goal(planning: Planning, draft: Draft) -> Draft:
+    """Widens to int16 the tensors that meet the accuracy goal at the least cost."""
+    plan, limit = _goal_search(planning, draft).run(draft.plan)
+    return replace(draft, plan=plan, goal_limit=limit, before_goal=draft.plan)
+
+
+def fit_budget(planning: Planning, draft: Draft) -> Draft:
+    """Spends the least accuracy that brings flash, SRAM and cycles within the budget."""
+    job, can_change = planning.job, draft.is_calibrated
+    best, found = BudgetSearch(
+        draft.recipe,
+        planning.trials,
+        planning.conversion.verifier,
+        planning.meter,
+        WeightPaths(job, planning.statistics) if can_change else None,
+        _goal_search(planning, draft) if can_change and job.has_goal else None,
+        draft.before_goal or draft.plan,
+    ).run(draft.plan)
+    limit = draft.goal_limit if best.plan is draft.plan else "The budget sets the limit."
+    return replace(draft, plan=best.plan, goal_limit=limit, budget=found)
 
 
 def diagnose(planning: Planning, draft: Draft) -> Draft:
@@ -192,7 +232,9 @@ def choose_plan(driver: Driver, conversion: Conversion) -> Draft | None:
         return None
     rules = [rule.model_dump(exclude_none=True) for rule in job.options.rules]
     dtype = "int16" if job.options.scheme == "int16x8" else conversion.source.dtype or "int8"
-    policy = Policy(dtype, resolve_rules(driver.graph, rules), job.target.capabilities)
+    policy = Policy(
+        dtype, resolve_rules(driver.graph, rules), job.target.capabilities, job.options.weight_bits
+    )
     model, seconds = FloatModel(driver.graph), EFFORTS[job.options.effort].seconds_of_statistics
     statistics = Statistics(
         model, conversion.as_prepared(conversion.splits.fit), job.workers, seconds
