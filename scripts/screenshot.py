@@ -31,6 +31,7 @@ def run_example(page: Page) -> None:
     page.get_by_role("button", name="Quantize").click()
     page.get_by_role("button", name="Run again with this layer at int16").click()
     page.locator(".compare table").wait_for()
+    page.locator(".layers li button").first.click()
     page.locator(".passes .name", has_text="round-weights").click()
     page.locator(".line").first.wait_for()
     page.mouse.move(0, 0)

@@ -4,8 +4,22 @@ import { h, section, table } from "../dom.js";
 import { decibels, kibibytes, plural, shape } from "../format.js";
 import { isIdentical, spread } from "./figures.js";
 
-/** An input with a scale for each channel has lists here. */
-const numbers = (value, format) => [value ?? []].flat().map(format).join(", ");
+const exact = (value) => (value == null ? "" : String(Number(value.toPrecision(7))));
+
+/** Such an input's own scale applies only after these, so the table alone would mislead. */
+function channelNote({ name, channel_scales: scales, channel_offsets: offsets }) {
+  if (!scales) return null;
+  const list = (values) => h("code", values.map(exact).join(", "));
+  return h(
+    "p",
+    h("code", name),
+    " takes (value − offset) / scale for each channel, with the offsets ",
+    list(offsets),
+    " and the scales ",
+    list(scales),
+    ".",
+  );
+}
 
 export function interfaceSection(report) {
   const checked = report.verification;
@@ -21,8 +35,8 @@ export function interfaceSection(report) {
     h("span.muted", side),
     port.dtype,
     shape(port.shape),
-    numbers(port.scale, (scale) => Number(scale.toPrecision(7))),
-    numbers(port.zero_point, String),
+    exact(port.scale),
+    String(port.zero_point ?? ""),
     sqnr,
   ];
   const partRow = ({ name, axis, start, stop, sqnr_db: sqnr }) => [
@@ -48,7 +62,7 @@ export function interfaceSection(report) {
   return section(
     "Inputs and outputs",
     "real = (code − zero point) × scale",
-    h(".card", table(titles, rows)),
+    h(".card.ports", table(titles, rows), report.inputs.map(channelNote)),
   );
 }
 

@@ -75,6 +75,9 @@ def ruined_detector(report):
             "tosa_bytes": 90_000,
             "int16_share": 0.1,
         },
+        "inputs": [
+            report["inputs"][0] | {"channel_scales": [8, 0.001], "channel_offsets": [1013, 0]}
+        ],
         "outputs": [port | {"name": "found", "dtype": "int16"}, port | {"name": "count"}],
         "layers": [
             layer

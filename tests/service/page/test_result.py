@@ -58,6 +58,7 @@ def test_a_ruined_model_leads_with_its_grade(page, ruined):
     expect(page.locator(".board")).to_contain_text(
         re.compile("lacks GELU.*indices are not constant")
     )
+    expect(page.locator(".ports")).to_contain_text("offsets 1013, 0 and the scales 8, 0.001")
     assert "120.0" not in page.locator("main").inner_text()
     for width in (1280, 1040, 360):
         page.set_viewport_size({"width": width, "height": 720})
