@@ -225,12 +225,17 @@ class State:
     initial: Array
 
 
+class Provenance:
+    """Where a graph's source ops are in their file. An importer has its own subclass."""
+
+
 @dataclass(eq=False)
 class Graph:
     """`input_names` and `output_names` are the user's, for the body's arguments and outputs.
 
-    A graph of kind `tf1` may have cycles for as long as it holds source ops. `functions` and
-    `metadata` hold what is left of the source format, and are empty after the input clean-up.
+    A graph of kind `tf1` may have cycles for as long as it holds source ops. `functions`,
+    `metadata` and `provenance` hold what is left of the source format, and are empty after the
+    input clean-up.
     """
 
     kind: Literal["tf1", "function"] = "function"
@@ -241,7 +246,7 @@ class Graph:
     functions: dict[str, Region] = field(default_factory=dict)
     metadata: dict[str, Any] = field(default_factory=dict)
     merged_layers: dict[str, str] = field(default_factory=dict)  # layer -> the one that took it in
-    notes: dict[str, Any] = field(default_factory=dict)
+    provenance: Provenance | None = None
     name_counts: dict[str, int] = field(default_factory=dict)
     loop_steps: int = Limits.loop_steps  # the most that an evaluation may take
 

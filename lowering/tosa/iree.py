@@ -3,6 +3,8 @@
 Only model.scf.mlir holds these forms, since that is the file for IREE.
 """
 
+from collections import Counter
+
 import numpy as np
 
 from ir.builder import Builder
@@ -58,8 +60,8 @@ def convolve_spread_input(op: Tosa, b: Builder) -> Value | None:
     return _tosa(b, "conv2d", [x, weights, bias], op.result.type, **window, **zero_points)
 
 
-def rewrite_convolutions(graph: Graph) -> None:
-    apply_rules(graph, [widen_int4, add_idle_tap, convolve_spread_input])
+def rewrite_convolutions(graph: Graph) -> Counter[str]:
+    return apply_rules(graph, [widen_int4, add_idle_tap, convolve_spread_input])
 
 
 def _tosa(b: Builder, kind: str, operands: list[Value], type: TensorType, **attrs: object) -> Value:

@@ -23,7 +23,7 @@ def convert_to_scf(graph: Graph) -> Counter[str]:
     for op in found:
         take_over(op, conversions[op.name](Builder(graph, op, op.layer), op))
     counts = Counter(op.name.removeprefix("tosa.") for op in found)
-    rewrite_convolutions(graph)
+    counts += rewrite_convolutions(graph)
     counts.update("raise_int48_bias" for op in list(graph.walk()) if _raise_int48_bias(graph, op))
     return counts
 

@@ -77,7 +77,11 @@ def test_iree_gives_the_bits_of_the_reference_model():
     bench.case(upward, source, *bench.weights(source, (2, 3, 1, 3)), out="int16", steps=1.6)
 
     expected = bench.check(rounding="double")
-    assert convert_to_scf(bench.graph) == {"raise_int48_bias": 2}
+    assert convert_to_scf(bench.graph) == {
+        "add_idle_tap": 2,
+        "convolve_spread_input": 1,
+        "raise_int48_bias": 2,
+    }
     found = consumers.compile_on_iree(write_mlir(bench.graph))(bench.feeds)
     cases = zip(bench.expected, found, expected, strict=True)
     assert not [label for (label, *_), got, wanted in cases if not np.array_equal(got, wanted)]

@@ -55,7 +55,7 @@ def convert_ops(graph: Graph, request: ImportRequest) -> Counter[str]:
     if conversion.has_drafts:  # their ops still count as users of the values that they read
         graph.restore(graph.clone())
     rewrite.drop_dead_code(graph)
-    del graph.notes["provenance"]  # it holds the whole file
+    graph.provenance = None  # it holds the whole file
     refusals = Refusals()
     conversion.wide.refuse_unsettled(graph, refusals)
     for op in graph.body.walk():

@@ -44,7 +44,7 @@ def read_model(path: Path, graph: Graph, request: ImportRequest) -> Counter[str]
         "inputs": {name: _port(signature.inputs[name], model.nodes) for name in inputs},
         "outputs": list(outputs),
     }
-    graph.notes["provenance"] = source.Provenance(model)
+    graph.provenance = source.Provenance(model)
     model.inputs, model.outputs = inputs, list(outputs.values())
     main = _Body(model, model.nodes, graph.body, list(inputs.values()))
     model.read_nodes[""] = main.read(model.outputs)

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from ir.errors import TosaqError
 from ir.graph import GenericOp, Graph, Op, Value
+from ir.graph import Provenance as AnyProvenance
 
 if TYPE_CHECKING:
     from ir.importers.savedmodel.reader import Model
@@ -59,8 +60,8 @@ Tensor = tuple[Origin, int]
 
 
 @dataclass
-class Provenance:
-    """Where the source ops are in the file. A graph has it until its interface is bound."""
+class Provenance(AnyProvenance):
+    """A graph has it until its ops are converted."""
 
     model: "Model"
     origins: dict[str, Origin] = field(default_factory=dict)  # by layer
@@ -69,8 +70,8 @@ class Provenance:
 
     @staticmethod
     def of(graph: Graph) -> "Provenance":
-        found: Provenance = graph.notes["provenance"]
-        return found
+        assert isinstance(graph.provenance, Provenance)
+        return graph.provenance
 
     def port(self, value: Value) -> Port | None:
         """Its type and shape as the file declares them, if it does."""
