@@ -82,7 +82,7 @@ def test_a_job_is_started_and_its_passes_are_searched(firefox, steered, tmp_path
     firefox.on(".drop input", "ElementSendKeys", text="\n".join(map(str, tmp_path.iterdir())))
     firefox.find(".inspection[aria-busy=false] p")
     firefox.on(".button.large", "ElementClick")
-    assert firefox.on(".tile .figure", "GetElementText").endswith(" dB")
+    assert "Output SQNR" in firefox.on(".verdict", "GetElementText")
     link = firefox.send("GetCurrentURL")
     firefox.send("Navigate", url=f"{link}?pass=legalize-to-tosa")
     firefox.find(".diff .added")

@@ -189,3 +189,13 @@ def test_what_fails_to_load_or_download_can_be_tried_again(page, steered, finish
         button(main, "Try again").click()
     assert download.value.path().read_bytes() == steered.download(finished)["model.tosa"]
     expect(main.get_by_role("alert")).to_be_hidden()
+
+
+def test_a_point_of_a_real_search_can_be_run(page, steered):
+    job = steered.wait(steered.submit(MODEL, SAMPLES, effort="fast", max_flash_kib=0.01))
+    points = report_of(steered, job)["budget"]["points"]
+    open_job(page, steered, job)
+    expect(tile(page, "Budget")).to_contain_text("Not met")
+    expect(page.locator(".dots button")).to_have_count(len(points))
+    page.locator(".dots button").last.press("Enter")
+    assert shown_job(page, steered, other_than=job)["status"] == "succeeded"
