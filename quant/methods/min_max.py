@@ -11,6 +11,7 @@ from quant.float_model import FloatModel
 from quant.measure.extremes import Extremes
 from quant.measure.intervals import bound_values, is_loose
 from quant.measure.statistics import Statistics
+from quant.methods.exact_grids import keep_exact
 from quant.plan.plan import Plan, ScaleGroup
 from quant.plan.precision import scale_groups
 
@@ -38,7 +39,7 @@ def min_max(
         visible = group.visible if statistics.is_measured else bounds
         return replace(group, observed=bounds, visible=visible)
 
-    return Plan(plan.policy, tuple(map(with_range, groups)))
+    return keep_exact(statistics, Plan(plan.policy, tuple(map(with_range, groups))), warn)
 
 
 def _check_derived(

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from ir import ops
 from ir.graph import Graph, Op, Value, Yield
+from quant.plan.exactness import closure, compares_with_nonzero, moved_from
 
 
 def activations(graph: Graph) -> Iterator[Value]:
@@ -64,6 +65,13 @@ def share_types(graph: Graph) -> list[list[Value]]:
     for state in graph.states:
         taken = graph.body.args[graph.input_names.index(state.input)]
         join(taken, graph.body.outputs[graph.output_names.index(state.output)])
+    # A real equals a constant if their codes do, and any other scale on the way would break that.
+    for op in filter(compares_with_nonzero, graph.walk()):
+        if isinstance(op, ops.Equal) and op.lhs in groups and op.rhs in groups:
+            alike = sorted(closure(op.operands, moved_from), key=order.__getitem__)
+            if not any(id(groups[value]) in pinned for value in alike):
+                for value in alike:
+                    join(op.lhs, value)
     distinct = {id(group): group for group in groups.values()}
     return [sorted(group, key=order.__getitem__) for group in distinct.values()]
 

@@ -10,11 +10,18 @@ from ir.expansions import expand
 from ir.graph import Graph, Op, Value
 from ir.rewrite import apply_rules, erase_dead, producer, rewrites, sole_producer
 from quant.measure.extremes import SENTINEL
+from quant.plan.exactness import compares_with_nonzero, jumps, rounds, values_to_round
 from quant.plan.groups import activations
 from quant.prepare import recognize
 from quant.prepare.matching import cluster, cone, is_sealed, per_channel_constant, scalar_constant
-from quant.prepare.prepare_lifting import fold_constant
+from quant.prepare.prepare_lifting import as_product, fold_constant
 from quant.prepare.trained import absorb_quantize, drop_dequantize
+from quant.prepare.whole_numbers import (
+    copy_for_other_readers,
+    give_copy,
+    leads_to_weights,
+    stay_in_integers,
+)
 
 
 def _is_chainable(op: Op) -> bool:
@@ -27,13 +34,30 @@ def _is_chainable(op: Op) -> bool:
     return shapes == {op.result.shape} and None not in map(scalar_constant, constants)
 
 
-def lift_chains(graph: Graph) -> Counter[str]:
-    """Pointwise ops on one tensor, such as swish and GELU, become one function for one TABLE."""
+def lift_chains(graph: Graph, narrow: bool = True) -> Counter[str]:
+    """Pointwise ops on one tensor, such as swish and GELU, become one function for one TABLE.
+
+    A table of int16 codes interpolates, which blurs a step and moves a whole number by a code. So
+    those stay ops of their own wherever they may read int16.
+    """
+    rounded = values_to_round(graph)
+
+    def admits(op: Op) -> bool:
+        if not _is_chainable(op):
+            return False
+        if x.type.dtype == "int8":
+            return True
+        if rounds(op) or op.result in rounded:
+            return False
+        if isinstance(op, ops.Equal) and compares_with_nonzero(op):
+            return False  # its constant may stand for a code, as a sentinel does
+        return not jumps(op) or (narrow and x not in rounded)
+
     count = 0
     pending = list(activations(graph))[::-1]
     while pending:
         x = pending.pop()
-        parts = cluster(x, _is_chainable) if x.uses else []
+        parts = cluster(x, admits) if x.uses else []
         for end in reversed(parts):
             formula = cone(end, parts)
             lone = len(formula) == 1 and not isinstance(end, ops.Pow | ops.Div)
@@ -84,6 +108,12 @@ def expand_power(op: ops.Pow, b: Builder) -> Value | None:
     return b.emit(ops.Exp(), exponent, like=op.result.type)
 
 
+@rewrites(ops.Div)
+def multiply_by_reciprocal(op: ops.Div, b: Builder) -> Value | None:
+    """The quotients that `prepare-lifting` kept: on codes, a product rounds to the whole number."""
+    return as_product(op, b)
+
+
 @rewrites(ops.Comparison)
 def settle_comparison_with_infinity(op: ops.Comparison, b: Builder) -> Value | None:
     """No code reaches a constant that stands for infinity, and no type could store it."""
@@ -131,25 +161,11 @@ def narrow_before_weights(graph: Graph) -> Counter[str]:
     for value in list(graph.values()):
         if value.type.dtype != "float32" or not (value in carried or _is_normalized(value)):
             continue
-        readers = [user for user in value.uses if _leads_to_weights(user)]
+        readers = [user for user in value.uses if leads_to_weights(user)]
         if readers and any(isinstance(user, ops.Arithmetic) for user in value.uses):
-            place = value.op.next if value.op else _first_op_beside(graph, value)
-            layer = value.op.layer if value.op else readers[0].layer
-            copy = Builder(graph, place, layer).emit(ops.Requantize(), value)
-            for reader in readers:
-                reader.set_operands(copy if v is value else v for v in reader.operands)
+            give_copy(graph, value, readers)
             count += 1
     return Counter(narrow_before_weights=count)
-
-
-def _first_op_beside(graph: Graph, arg: Value) -> Op:
-    return next(r.first for op in graph.walk() for r in op.regions if arg in r.args)
-
-
-def _leads_to_weights(op: Op) -> bool:
-    if isinstance(op, ops.Reshape | ops.Transpose | ops.Slice):
-        return any(isinstance(user, ops.Weighted | ops.Matmul) for user in op.result.uses)
-    return isinstance(op, ops.Weighted | ops.Matmul)
 
 
 @rewrites(Op)
@@ -169,9 +185,11 @@ def lift(graph: Graph, narrow: bool) -> Counter[str]:
     edges = [drop_dequantize, absorb_quantize]
     counts = apply_rules(graph, [fold_constant, *recognize.RULES])
     counts += apply_rules(graph, [*edges, expand_formula, settle_comparison_with_infinity])
-    counts += lift_chains(graph)
+    counts += apply_rules(graph, [stay_in_integers, multiply_by_reciprocal])
+    counts += lift_chains(graph, narrow)
     if expanded := apply_rules(graph, [fold_constant, expand_power, lift_scale_and_shift]):
-        counts += expanded + lift_chains(graph)
+        counts += expanded + lift_chains(graph, narrow)
     if narrow:
         counts += narrow_before_weights(graph)
+    counts += copy_for_other_readers(graph, narrow)
     return counts + apply_rules(graph, [own_constants])

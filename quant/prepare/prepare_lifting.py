@@ -12,6 +12,7 @@ from ir.evaluator import evaluate_op
 from ir.expansions import expand
 from ir.graph import Graph, Op, Value
 from ir.rewrite import apply_rules, drop_dead_code, producer, rewrites
+from quant.plan.exactness import rounds
 from quant.prepare import fusion
 from quant.prepare.matching import scalar_constant
 
@@ -75,8 +76,8 @@ def simplify_constant_operand(op: ops.Binary, b: Builder) -> Value | None:
         return None
     if isinstance(op, ops.Sub):
         return b.apply(ops.Add(clamp=op.clamp), op.lhs, -known)
-    if isinstance(op, ops.Div) and np.abs(known).min() > 1e-30:
-        return b.mul(op.lhs, 1 / known)
+    if isinstance(op, ops.Div):  # 41 * (1 / 41) falls short of 1, which a floor would show
+        return None if any(map(rounds, op.result.uses)) else as_product(op, b)
     number = scalar_constant(op.rhs)
     if number is None or op.result.shape != op.lhs.shape:
         return None
@@ -87,6 +88,11 @@ def simplify_constant_operand(op: ops.Binary, b: Builder) -> Value | None:
         return b.mul(op.lhs, op.lhs) if number == 2 else b.emit(root, op.lhs)
     idle = isinstance(op, ops.Add | ops.Mul) and number == isinstance(op, ops.Mul) and not op.clamp
     return op.lhs if idle else None
+
+
+def as_product(op: ops.Div, b: Builder) -> Value | None:
+    known = ops.constant(op.rhs) if op.result.type.dtype == "float32" else None
+    return b.mul(op.lhs, 1 / known) if known is not None and np.abs(known).min() > 1e-30 else None
 
 
 @rewrites(ops.Matmul)

@@ -1,0 +1,92 @@
+"""How often a rounding or a comparison gives another answer on codes than on the reals."""
+
+from collections import Counter, defaultdict
+
+import numpy as np
+
+from ir import ops
+from ir.graph import Op, Value
+from ir.importers.request import Warn
+from ir.types import Array
+from quant.measure.statistics import Statistics
+from quant.plan import exactness
+from quant.plan.plan import Plan, ScaleGroup
+from quant.prepare.matching import cone, probe
+
+_MOST_WRONG = 0.01  # int8 alone puts about 0.4% of evenly spread reals on any one code
+_FLOAT_ERROR = 1e-6  # a real this near its code is one that float32 itself has just missed
+
+
+def warn_about_decisions(statistics: Statistics, plan: Plan, whole: set[Value], warn: Warn) -> None:
+    """It counts only what the last rounding does, and so is silent on noise from earlier layers."""
+    model = statistics.model
+    deciders: defaultdict[str, list[Op]] = defaultdict(list)
+    inputs = {value.name for value in model.graph.body.args}
+    for op in filter(exactness.decides, model.graph.walk()):
+        x, *others = [value for value in op.operands if not isinstance(value.op, ops.Const)] or [
+            None
+        ]
+        if x is None or others or (group := plan.group_of.get(x.name)) is None:
+            continue
+        is_strict = exactness.rounds(op) or isinstance(op, ops.Equal) or x in whole
+        if is_strict or not inputs.isdisjoint(group.names):
+            deciders[x.name].append(op)
+
+    def summarize(name: str, x: Array) -> list[tuple[int, int]]:
+        value = model.values[name]
+        steps = x.reshape(-1, *value.shape)  # a loop's steps come joined
+        return [_wrong_answers(op, value, steps, plan) for op in deciders[name]]
+
+    wrong, total = Counter[Op](), Counter[Op]()
+    for name, counts in (
+        statistics.observe(deciders, summarize, statistics.samples) if deciders else ()
+    ):
+        for op, (bad, count) in zip(deciders[name], counts, strict=True):
+            wrong[op], total[op] = wrong[op] + bad, total[op] + count
+    for name, each in deciders.items():
+        group = plan.group_of[name]
+        for op in each:
+            if isinstance(op, ops.Chain) and group.dtype == "int16":
+                detail = (
+                    f"The layer {op.layer!r} has a step, which a table of int16 codes blurs. "
+                    "Leave its input at int8, or set the scheme int16x8, which keeps steps."
+                )
+                warn("exactness_lost", detail, op.layer)
+            elif wrong[op] > (0 if model.values[name] in whole else _MOST_WRONG * total[op]):
+                warn("exactness_lost", _describe(op, group, wrong[op] / total[op]), op.layer)
+
+
+def _wrong_answers(op: Op, x: Value, steps: Array, plan: Plan) -> tuple[int, int]:
+    """(those that differ, all)."""
+    type, formula = plan.group_of[x.name].type, [op]
+    if isinstance(op, ops.Chain):
+        (body,) = op.regions
+        x, formula = body.args[0], cone(next(filter(exactness.decides, body.ops)), body.ops)
+    # A step that is masked only if all its features are equal is seldom masked by chance.
+    while isinstance(user := formula[-1].result.sole_user, ops.Not | ops.ReduceAny | ops.ReduceAll):
+        formula.append(user)
+    coded = type.snap(steps)
+    coded = np.where(np.isclose(coded, steps, _FLOAT_ERROR, 0), steps, coded)
+    constant = exactness.compared_constant(op)
+    if constant and plan.group_of.get(constant.name) is plan.group_of.get(x.name):
+        for number in np.unique(np.asarray(ops.constant(constant))):  # it stands for its code
+            coded = np.where(type.encode(steps) == type.encode(number), number, coded)
+    pairs = zip(steps, coded, strict=True)
+    differs = np.array([probe(formula, x, a) != probe(formula, x, b) for a, b in pairs])
+    return int(differs.sum()), differs.size
+
+
+def _describe(op: Op, group: ScaleGroup, share: float) -> str:
+    source = group.layers[0] if group.layers else group.names[0]
+    way_out = (
+        f"Give {source!r} int16 with a rule, or set the scheme int16x8."
+        if group.dtype == "int8" and not isinstance(op, ops.Chain)
+        else "Set the scheme int16x8."
+        if group.dtype == "int8"
+        else "Compute it on integers in the model, or set the scheme float32."
+    )
+    return (
+        f"The layer {op.layer!r} decides on {group.dtype} codes in steps of "
+        f"{group.type.scale:.3g}, which changes {100 * share:.2g}% of its answers on the "
+        f"calibration samples. {way_out}"
+    )
