@@ -1,0 +1,112 @@
+"""One seed's model as a file, with its options, its samples and what TensorFlow makes of them."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import tensorflow as tf
+
+from tests.generated.graphs import build
+from tests.generated.network import ROUNDED, WEIGHTS, Network
+from tests.tensorflow_models import draw, rows, save_function, stacked, v1
+
+_CALIBRATION, _UNSEEN = 40, 32
+_TARGETS = (
+    *[{"target": "tosa"}] * 4,
+    *[{"target": "tflite"}] * 2,
+    {"target": "ethos-u55"},
+    {"target": "ethos-u85"},
+    {"target": "ethos-u55", "cpu_fallback": True},
+)
+_FORMS = (*["graph"] * 17, "function", "tflite", "tflite")  # the last two cost a second more
+
+
+@dataclass(frozen=True)
+class Case:
+    """`plain` is what the graph gives when each layer is rounded by min/max, in TensorFlow."""
+
+    net: Network
+    form: str
+    path: Path
+    options: dict
+    calibration: dict
+    unseen: dict
+    truth: dict
+    plain: dict
+
+    def __str__(self):
+        chosen = [each if isinstance(each, str) else k for k, each in self.options.items()]
+        return " ".join([self.form, *chosen, "|", *self.net.blocks])
+
+
+def make_case(seed, folder):
+    rng = np.random.default_rng([seed, 1])
+    form, options = str(rng.choice(_FORMS)), dict(rng.choice(_TARGETS))
+    schemes = ["int8", "int8", "int16x8", *["float32"] * (options["target"] == "tosa")]
+    options["scheme"] = str(rng.choice(schemes))
+    options["effort"] = str(rng.choice(["fast", "balanced", "balanced", "best"]))
+    if rng.random() < 0.8:  # the diagnosis changes no artifact, and takes a quarter of the time
+        options["passes"] = {"diagnose": "disabled"}
+
+    with tf.Graph().as_default() as graph:
+        fed = {}
+
+        def placeholder(name, x):
+            with graph.name_scope(None):
+                return fed.setdefault(name, v1.placeholder(x.dtype, x.shape, name))
+
+        net = build(seed, placeholder)
+        outputs = {name: tf.identity(x, name) for name, x in net.outputs.items()}
+    calibration, unseen = draw(net.inputs, _CALIBRATION, seed), draw(net.inputs, _UNSEEN, seed + 1)
+    nodes, path = graph.as_graph_def(), folder / "model"
+    taps = [node.name for node in nodes.node if _is(node, ROUNDED)]
+    with _session(graph) as session:
+        truth, seen = _run(session, outputs, unseen), _run(session, taps, calibration)
+        if form == "graph":
+            saver = v1.saved_model.Builder(str(path))
+            signature = {"serving_default": v1.saved_model.predict_signature_def(fed, outputs)}
+            saver.add_meta_graph_and_variables(session, ["serve"], signature)
+            saver.save()
+    if form != "graph":
+        save_function(path, lambda **given: build(seed, lambda k, _: given[k]).outputs, net.inputs)
+    if form == "tflite":
+        content = tf.lite.TFLiteConverter.from_saved_model(str(path)).convert()
+        (path := folder / "model.tflite").write_bytes(content)
+
+    with tf.Graph().as_default() as graph:
+        bits = 16 if options["scheme"] == "int16x8" else 8
+        tf.import_graph_def(_rounded(nodes, seen, bits), name="")
+    with _session(graph) as session:
+        plain = _run(session, outputs, unseen)
+    return Case(net, form, path, options, calibration, unseen, truth, plain)
+
+
+def _session(graph):
+    config = v1.ConfigProto(inter_op_parallelism_threads=-1, intra_op_parallelism_threads=1)
+    config.graph_options.rewrite_options.disable_meta_optimizer = True
+    return v1.Session(graph=graph, config=config)
+
+
+def _run(session, names, samples):
+    run = session.make_callable([f"{k}:0" for k in names], [f"{k}:0" for k in samples])
+    return stacked([dict(zip(names, run(*row.values()), strict=True)) for row in rows(samples)])
+
+
+def _is(node, kind):
+    return node.name.rpartition("/")[2].partition("_")[0] == kind
+
+
+def _rounded(nodes, seen, bits):
+    """Changes the graph into the textbook's quantization of it, which owes nothing to tosaq."""
+    for node in nodes.node:
+        if _is(node, WEIGHTS):
+            weights = tf.make_ndarray(node.attr["value"].tensor)
+            step = np.abs(weights).max(tuple(range(weights.ndim - 1))) / 127 + 1e-30
+            node.attr["value"].tensor.CopyFrom(tf.make_tensor_proto(np.rint(weights / step) * step))
+        elif node.name in seen:
+            node.op = "FakeQuantWithMinMaxArgs"
+            node.ClearField("attr")
+            node.attr["min"].f = min(seen[node.name].min(), 0)
+            node.attr["max"].f = max(seen[node.name].max(), 1e-9)
+            node.attr["num_bits"].i = bits
+    return nodes
