@@ -132,5 +132,6 @@ def _run(model: bytes, accelerator: str, configuration: Configuration) -> tuple[
 
 def _complaint(done: subprocess.CompletedProcess[str]) -> str:
     lines = [line.strip() for line in (done.stdout + done.stderr).splitlines() if line.strip()]
-    errors = [line for line in lines if "error" in line.lower()] or lines[-1:]
+    # The constraint that a .tflite breaks follows its error, as an item of a list.
+    errors = [line for line in lines if "error" in line.lower() or line[:2] == "- "] or lines[-1:]
     return " ".join(errors)[:400].rstrip(".") or f"it ended with status {done.returncode}"

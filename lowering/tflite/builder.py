@@ -108,8 +108,12 @@ class LiteBuilder:
     def copy(self, x: Tensor, shape: Shape) -> Tensor:
         """Always a new tensor."""
         x = x.reshapes or x
-        options = schema.ReshapeOptionsT(list(shape))
-        result = self.call("RESHAPE", [x, constant(shape)], x.type.with_shape(shape), options)
+        out = x.type.with_shape(shape)
+        if shape:
+            options = schema.ReshapeOptionsT(list(shape))
+            result = self.call("RESHAPE", [x, constant(shape)], out, options)
+        else:  # a scalar's shape is an empty constant, for which Vela rejects the whole file
+            result = self.call("SQUEEZE", [x], out, schema.SqueezeOptionsT([]))
         result.reshapes = x
         return result
 

@@ -7,7 +7,7 @@ _NUMBERS = (*_CODES, "int32")
 _ANY = (*_NUMBERS, "bool", "uint8")
 
 MICRO_DTYPES: dict[str, tuple[str, ...]] = {
-    **dict.fromkeys(("CAST", "IF", "RESHAPE", "WHILE", "BROADCAST_TO"), _ANY),
+    **dict.fromkeys(("CAST", "IF", "RESHAPE", "SQUEEZE", "WHILE", "BROADCAST_TO"), _ANY),
     **dict.fromkeys(("CONCATENATION", "REVERSE_V2", "SLICE", "STRIDED_SLICE"), (*_NUMBERS, "bool")),
     **dict.fromkeys(("ADD", "SUB", "MUL", "MAXIMUM", "MINIMUM", "QUANTIZE"), _NUMBERS),
     **dict.fromkeys(("DYNAMIC_UPDATE_SLICE", "PAD", "PADV2"), _NUMBERS),

@@ -130,7 +130,9 @@ def legalize(
     settings = Settings(target, rounding, source_quantized, was_uint8, has_int48)
 
     counts.update(op.name for op in sources)
-    origins = {op.layer: op.name for op in sources}
+    # A layer of several ops, such as an einsum, goes by one that does more than lay values out.
+    layout_first = sorted(sources, key=lambda op: not isinstance(op, ops.Reshape | ops.Transpose))
+    origins = {op.layer: op.name for op in layout_first}
     for op in sources:
         if not isinstance(op, ops.ControlFlow):
             with refusals.catching(op.layer, op.name):

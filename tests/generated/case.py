@@ -5,10 +5,11 @@ from pathlib import Path
 
 import numpy as np
 import tensorflow as tf
+from ai_edge_litert.interpreter import Interpreter
 
 from tests.generated.graphs import build
 from tests.generated.network import ROUNDED, WEIGHTS, Network
-from tests.tensorflow_models import draw, rows, save_function, stacked, v1
+from tests.tensorflow_models import draw, rows, save_function, sqnr_db, stacked, v1
 
 _CALIBRATION, _UNSEEN = 40, 32
 _TARGETS = (
@@ -71,7 +72,10 @@ def make_case(seed, folder):
         save_function(path, lambda **given: build(seed, lambda k, _: given[k]).outputs, net.inputs)
     if form == "tflite":
         content = tf.lite.TFLiteConverter.from_saved_model(str(path)).convert()
-        (path := folder / "model.tflite").write_bytes(content)
+        if _is_faithful(content, unseen, truth):
+            (path := folder / "model.tflite").write_bytes(content)
+        else:
+            form = "function"
 
     with tf.Graph().as_default() as graph:
         bits = 16 if options["scheme"] == "int16x8" else 8
@@ -79,6 +83,13 @@ def make_case(seed, folder):
     with _session(graph) as session:
         plain = _run(session, outputs, unseen)
     return Case(net, form, path, options, calibration, unseen, truth, plain)
+
+
+def _is_faithful(content, samples, truth):
+    """TFLiteConverter has faults of its own, and its file then means something else."""
+    run = Interpreter(model_content=content).get_signature_runner()
+    got = stacked([run(**row) for row in rows(samples)])
+    return all(sqnr_db(truth[name], got[name]) > 90 for name in truth)
 
 
 def _session(graph):

@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 import tosaq
+from tests.lowering.tflite.bench import run_on_micro
 from tests.tensorflow_models import sqnr_db
 from tosaq.verify.artifact import Artifact
 
@@ -35,10 +36,13 @@ def faults(case):
     got = _run(case, result, shipped)
     found = [*_inaccuracies(case, got), *_misreports(case, got, result.report)]
     if shipped == "model.tflite":
-        for label, other in {
+        others = {
             "model.tosa": _run(case, result, "model.tosa"),
             "reference kernels": _run(case, result, shipped, reference_kernels=True),
-        }.items():
+        }
+        if not result.report["tflite"]["micro_lacks"]:
+            others["Micro"] = _run_on_micro(case, result)
+        for label, other in others.items():
             found += [f"{label}: {each}" for each in _inaccuracies(case, other)]
     return found + list(_wasted_effort(case, got, shipped))
 
@@ -52,6 +56,14 @@ def _convert(case, evaluation=None, **changes):
 def _run(case, result, name, **kernels):
     artifact = Artifact(result.artifacts[name], result.report, **kernels)
     return artifact.step(case.unseen, {})[0]
+
+
+def _run_on_micro(case, result):
+    artifact = Artifact(result.artifacts["model.tflite"], result.report)
+    samples, count = zip(*artifact.encode(case.unseen, {}), strict=True), len(artifact.outputs)
+    columns = zip(*(run_on_micro(artifact.content, x, count) for x in samples), strict=True)
+    pairs = zip(artifact.outputs.items(), columns, strict=True)
+    return {name: type.decode(np.stack(column)) for (name, type), column in pairs}
 
 
 def _is_true_limit(case, refusal):

@@ -221,3 +221,12 @@ def test_a_mean_of_int16_maps_is_neither_widened_nor_transposed(target, has_int4
     assert "reduce_sum" not in bench.kinds()
     assert (b"i48" in bench.mlir) == has_int48
     assert vela.estimate(bench.flatbuffer, TARGETS[target])["cycles"] > 0
+
+
+def test_a_refused_layer_goes_by_the_op_that_computes():
+    bench = Bench(target="ethos-u55")
+    x = bench.input((1, 2, 2), "int16")
+    product = bench.case(ops.Matmul(), x, x, out="int16")
+    bench.case(ops.Reshape((4,)), product, out=product.type.with_shape((4,)))
+    with pytest.raises(TosaqError, match="matmul at 'layer'"):
+        bench.lower()

@@ -3,6 +3,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from ai_edge_litert import schema_py_generated as schema
 from ai_edge_litert.interpreter import Interpreter
 
 from ir import ops
@@ -11,6 +12,8 @@ from ir.evaluator import Evaluator
 from ir.graph import Op
 from ir.printer import print_graph
 from ir.types import quantized
+from lowering.targets import TARGETS
+from lowering.targets.vela import compile_model
 from lowering.tflite import LiteFile, check_tflite, ops_micro_lacks, write_tflite_with_layers
 from lowering.tflite.convert import conversion_for
 from tests.lowering.bench import CODES
@@ -151,3 +154,12 @@ def test_micro_fails_on_what_we_say_it_lacks(op, dtype, lacking):
     assert ops_micro_lacks(bench.check([lacking], for_npu=True).content) == [lacking]
     with pytest.raises(RuntimeError):
         run_on_micro(bench.content, bench.feeds, 1)
+
+
+def test_vela_takes_a_file_with_scalars():
+    bench = LiteBench()
+    for x in (bench.input((1, 1), "int8"), bench.input((1,), "int16"), bench.plain([7])):
+        bench.case(ops.Reshape(()), x, out=x.type.with_shape(()))
+    bench.expect(flag := bench.plain(True, "bool"), bench.reals[flag])
+    compiled = compile_model(bench.check(for_npu=True).content, TARGETS["ethos-u55"])
+    assert len(schema.ModelT.InitFromPackedBuf(compiled.model).subgraphs[0].outputs) == 4
