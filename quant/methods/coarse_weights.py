@@ -6,7 +6,7 @@ best steps are those at which every weight adds the same error: the `price` of a
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -16,7 +16,8 @@ from ir.types import Array
 from quant.measure.statistics import Statistics
 from quant.methods.error_feedback import Feedback, Grid, round_with_feedback
 from quant.methods.gptq import for_each_hessian
-from quant.plan.plan import Plan, RoundedWeights, Weights
+from quant.methods.refit import Refit
+from quant.plan.plan import Plan, RoundedWeights
 from quant.plan.weights import is_per_tensor, largest_code, nearest_codes, ruled_bits, weight_scales
 
 _UNSEEN = 0.1  # of a layer's mean importance, for a filter that no sample happened to wake
@@ -53,6 +54,7 @@ class CoarseWeights:
 
     statistics: Statistics
     feeds_back: bool = True
+    refits: bool = True
 
     @cached_property
     def layers(self) -> dict[str, Layer]:
@@ -62,13 +64,22 @@ class CoarseWeights:
         )
         return {k: _layer(op, found.get(k), hessians.get(k)) for k, op in statistics.layers.items()}
 
-    def round(self, grids: Mapping[str, Grid], plan: Plan) -> Weights:
+    @cached_property
+    def _refit(self) -> Refit:
+        hessians = {k: each.taps for k, each in self.layers.items() if each.taps and self.refits}
+        return Refit(self.statistics, hessians)
+
+    def round(self, grids: Mapping[str, Grid], plan: Plan) -> Plan:
+        """With those layers on those grids. Its biases are yet to be corrected."""
+
         def work(name: str) -> RoundedWeights:
             layer = self.layers[name]
             return layer.rounded(grids[name], not is_per_tensor(layer.op, plan))
 
-        rounded = self.statistics.workers.map("round-with-feedback", work, list(grids), False)
-        return dict(zip(grids, rounded, strict=True))
+        alone = [name for name in grids if name not in self._refit.layers]
+        rounded = self.statistics.workers.map("round-weights", work, alone, False)
+        weights = {**plan.weights, **dict(zip(alone, rounded, strict=True))}
+        return self._refit.of(replace(plan, weights=weights), grids)
 
     def open_layers(self, plan: Plan) -> dict[str, Layer]:
         """Those whose width no rule sets."""
@@ -97,7 +108,7 @@ def _layer(op: ops.Weighted, own: Array | None, taps: Feedback | None) -> Layer:
 
 @dataclass(frozen=True, eq=False)
 class Steps:
-    """The weights at each number of bits that is saved from `start` on, as a mean by `worths`."""
+    """The grids at each number of bits that is saved from `start` on, as a mean by `worths`."""
 
     coder: CoarseWeights
     plan: Plan
@@ -109,13 +120,12 @@ class Steps:
     def most_saved(self) -> float:
         return max(self._bits(self.start) - max(self._bits(self._scales(1e6)), _LEAST_BITS), 0)
 
-    def saving(self, bits: float) -> Weights:
-        grids = {
+    def saving(self, bits: float) -> dict[str, Grid]:
+        return {
             name: Grid(scales, largest_code(self.coder.layers[name].op, self.plan))
             for name, scales in self.scales_saving(bits).items()
             if (scales != self.finest[name]).any()
         }
-        return self.coder.round(grids, self.plan)
 
     def scales_saving(self, bits: float) -> dict[str, Array]:
         wanted, low, high = self._bits(self.start) - bits, -100.0, 20.0  # as powers of two

@@ -17,12 +17,11 @@ from ir.types import Array
 from quant.float_model import FloatModel
 from quant.measure.statistics import Statistics
 from quant.methods.error_feedback import Feedback, Grid, round_with_feedback
+from quant.methods.input_rows import MOST_ROWS, RowPicker
 from quant.plan.plan import Plan, RoundedWeights
 from quant.plan.weights import is_per_tensor, largest_code, weight_scales
 
 _MOST_TAPS = 4096  # the work grows with the cube of this
-_MOST_ROWS = 6000  # of inputs for one layer, which bounds the Hessian's cost
-_MOST_VALUES = 1 << 27  # of all layers' rows together, which is 512 MB
 _DAMPING = 0.01  # of the mean diagonal, as in the paper
 
 Result = TypeVar("Result")
@@ -63,37 +62,18 @@ def _input_rows(statistics: Statistics, layers: Sequence[ops.Weighted]) -> dict[
     reading = defaultdict(list)
     for layer in layers:
         reading[layer.x.name].append(layer)
-    widths = {op: op.weights.type.size // op.result.shape[-1] * _groups(op) for op in layers}
-    samples = statistics.fit.first(statistics.cost.samples_in(2, 8)).first(_MOST_ROWS)
-    most_rows = max(min(_MOST_ROWS, _MOST_VALUES // max(sum(widths.values()), 1)), 16)
-
-    def pick(layer: ops.Weighted, x: Array) -> Array:
-        taps = widths[layer] // _groups(layer)
-        wanted = -(-min(most_rows, 400 + 40 * taps) // len(samples))
-        view = (
-            layer.windows(x, layer.weights.shape[1:-1]) if isinstance(layer, ops.Conv) else x[None]
-        )
-        positions = view.shape[: x.ndim - isinstance(layer, ops.Conv)]
-        count = math.prod(positions)
-        places = np.random.default_rng(count).choice(count, min(wanted, count), replace=False)
-        picked = view[np.unravel_index(places, positions)]
-        grouped = picked.reshape(len(places), -1, _groups(layer), layer.weights.shape[-1])
-        return grouped.transpose(2, 0, 1, 3).reshape(_groups(layer), len(places), taps)
-
+    samples = statistics.fit.first(statistics.cost.samples_in(2, 8)).first(MOST_ROWS)
+    picker = RowPicker.of(layers, len(samples))
     rows: dict[str, list[Array]] = {layer.result.name: [] for layer in layers}
     held: Counter[ops.Weighted] = Counter()
     found = statistics.observe(
-        reading, lambda k, x: [(op, pick(op, x)) for op in reading[k]], samples
+        reading, lambda k, x: [(op, picker.pick(op, x)) for op in reading[k]], samples
     )
     for layer, part in (pair for _, pairs in found for pair in pairs):
-        if held[layer] < most_rows:
+        if held[layer] < picker.most_rows:
             rows[layer.result.name].append(part)
             held[layer] += part.shape[1]
     return rows
-
-
-def _groups(layer: ops.Weighted) -> int:
-    return layer.groups if isinstance(layer, ops.Conv) else 1
 
 
 def _hessian(rows: Array) -> Array:

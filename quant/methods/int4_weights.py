@@ -8,7 +8,7 @@ import numpy as np
 from ir import ops
 from quant.methods.coarse_weights import CoarseWeights
 from quant.methods.error_feedback import Grid
-from quant.plan.plan import Plan, Weights
+from quant.plan.plan import Plan
 from quant.plan.weights import INT4_BITS, largest_code, planned_type, weight_scales
 
 
@@ -17,9 +17,9 @@ class Int4Weights:
     coder: CoarseWeights
     plan: Plan
 
-    def saving(self, share: float) -> Weights:
+    def saving(self, share: float) -> dict[str, Grid]:
         """The layers that hold that share of the weights which could be int4, at a small error."""
-        sizes = {name: each.codes.size for name, each in self._ranked.items()}
+        sizes = {name: self.plan.weights[name].codes.size for name in self._ranked}
         chosen, missing = list[str](), share * sum(sizes.values())
         for name, size in sizes.items():
             if missing > 0:
@@ -32,7 +32,7 @@ class Int4Weights:
         return {name: self._ranked[name] for name in chosen}
 
     @cached_property
-    def _ranked(self) -> Weights:
+    def _ranked(self) -> dict[str, Grid]:
         """By the error for each weight. TOSA multiplies int4 only with int8."""
         plan = self.plan
         layers = {
@@ -42,9 +42,8 @@ class Int4Weights:
             and np.abs(plan.weights[name].codes).max() > largest_code(layer.op, plan, INT4_BITS)
         }
         grids = {name: _int4_grid(layer.op, plan) for name, layer in layers.items()}
-        rounded = self.coder.round(grids, plan)
-        errors = {k: layers[k].error(each.scales) / each.codes.size for k, each in rounded.items()}
-        return {name: rounded[name] for name in sorted(errors, key=errors.__getitem__)}
+        errors = {k: layers[k].error(grids[k].scales) / plan.weights[k].codes.size for k in grids}
+        return {name: grids[name] for name in sorted(errors, key=errors.__getitem__)}
 
 
 def _int4_grid(layer: ops.Weighted, plan: Plan) -> Grid:

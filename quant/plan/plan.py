@@ -94,9 +94,6 @@ class RoundedWeights:
     scales: Array  # one for each output channel
 
 
-Weights = Mapping[str, RoundedWeights]
-
-
 @dataclass(frozen=True, eq=False)
 class Plan:
     """Layers go by the name of their result. Ranges, weights and biases are after the `factors`."""
@@ -104,7 +101,7 @@ class Plan:
     policy: Policy
     groups: tuple[ScaleGroup, ...] = ()
     factors: ChannelFactors = UNSCALED
-    weights: Weights = field(default_factory=dict)
+    weights: Mapping[str, RoundedWeights] = field(default_factory=dict)
     bias_shifts: Mapping[str, Array] = field(default_factory=dict)
 
     @cached_property

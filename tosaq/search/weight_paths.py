@@ -2,21 +2,24 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
+from typing import Any
 
 from quant.effort import Recipe, follow
 from quant.measure.statistics import Statistics
 from quant.methods.coarse_weights import CoarseWeights
+from quant.methods.error_feedback import Grid
 from quant.methods.int4_weights import Int4Weights
-from quant.plan.plan import Plan, Weights
+from quant.plan.plan import Plan
 from tosaq.job import Job
 from tosaq.search.budget import stores_int4
 from tosaq.search.costs import Costs
 
 _COUNTS_A_BIT = 32  # one count is then 0.2 dB of the weights' error, and 0.4% of their 8-bit size
 _INT4_COUNTS, _INT4_STRIDE = 128, 32
+_SECONDS = 1.5  # of statistics; a large model then gets some twenty gradients for its steps
 _GUESSES = 3  # by interpolation; a cost that is so far from a line is bisected instead
 # Of the best layer's cycles for a bit. It keeps the others 3 bits finer, as Vela's figures by layer
 # are not the whole truth: a layer's weights may be fetched while the layer before it runs.
@@ -97,14 +100,24 @@ class WeightPaths:
         return self._path(plan, length, _COUNTS_A_BIT, lambda n: steps.saving(n / _COUNTS_A_BIT))
 
     def _path(
-        self, plan: Plan, length: int, stride: int, weights: Callable[[int], Weights]
+        self, plan: Plan, length: int, stride: int, grids: Callable[[int], Mapping[str, Grid]]
     ) -> Path:
+        made = {(): plan}  # many counts may choose the same int4 layers
+
         def at(count: int) -> Plan:
-            coarse = replace(plan, weights={**plan.weights, **weights(count)}, bias_shifts={})
-            is_same = replace(coarse, bias_shifts=plan.bias_shifts) == plan
-            return plan if is_same else follow(self._correction, self.statistics, coarse)
+            chosen = grids(count)
+            key: Any = tuple((name, grid.scales.tobytes()) for name, grid in chosen.items())
+            if key not in made:
+                coarse = self._coder(plan).round(chosen, plan)
+                made[key] = follow(self._correction, self._statistics, coarse)
+            return made[key]
 
         return Path(length, stride, at)
+
+    @cached_property
+    def _statistics(self) -> Statistics:
+        is_fast = self.job.options.effort == "fast"
+        return self.statistics if is_fast else replace(self.statistics, seconds=_SECONDS)
 
     def _allows(self, method: str) -> bool:
         """Coarse weights need it at any effort, so only the option `passes` leaves it out."""
@@ -121,4 +134,5 @@ class WeightPaths:
     def _coders(self) -> Callable[..., CoarseWeights]:
         """Hessians are measured and factored once, for all the plans with the same factors."""
         feeds_back = self._allows("round-with-feedback")
-        return lru_cache(1)(lambda k: CoarseWeights(self.statistics.under(k), feeds_back))
+        refits = self.job.options.effort != "fast"
+        return lru_cache(1)(lambda k: CoarseWeights(self._statistics.under(k), feeds_back, refits))
