@@ -14,6 +14,7 @@ def warn_about_idle_options(
     stays = not is_calibrated and uncalibrated
     stays = stays or (job.gives_tflite and not job.npu and "our .tflite has 8 bits for each weight")
     only_checked = stays and f"{stays}. The limit is only checked"
+    rules_set_widths = rounds_weights and any(rule.weight_bits for rule in job.options.rules)
     reasons = {
         "max_flash_kib": only_checked,
         "max_cycles": no_npu or only_checked,
@@ -22,7 +23,7 @@ def warn_about_idle_options(
         "weight_bits": not rounds_weights
         and ("no weights are in float" if job.is_integer else uncalibrated),
         "effort": not is_calibrated and uncalibrated,
-        "rules": not is_calibrated and uncalibrated,
+        "rules": not (is_calibrated or rules_set_widths) and uncalibrated,
         "rounding": not (job.is_integer or own_scheme) and uncalibrated,
         "scheme": own_scheme not in (None, job.options.scheme)
         and not (is_calibrated and job.options.scheme == "int16x8")

@@ -96,7 +96,7 @@ class Options(Strict):
         None, description="Give the cheapest model that meets the accuracy goal."
     )
     weight_bits: WeightBits = Field(
-        8, description="The width of the weights. At 4 or fewer they are stored as int4."
+        8, description="The width of the weights. At 4 or fewer, TOSA stores them as int4."
     )
     target: TargetName = Field(
         "tosa",

@@ -89,7 +89,7 @@ def _run(job: Job) -> Result:
     graph, source = driver.graph, read_source(driver, ModelFile.open(job.model, job.request), job)
     conversion, goal = Conversion(job, source), Goal.of(job, source.graph)
     prepare(driver, conversion)
-    draft = choose_plan(driver, conversion)
+    draft = choose_plan(driver, conversion, fits_budget=job.options.has_budget)
     free_dead_graphs(graph)  # verification needs the memory of the float weights
 
     lowering = Lowering(conversion, draft.plan if draft else None)

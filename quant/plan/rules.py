@@ -8,7 +8,7 @@ from typing import Any
 
 from ir import ops
 from ir.errors import TosaqError
-from ir.graph import Graph
+from ir.graph import Graph, Op
 
 
 @dataclass(frozen=True)
@@ -24,6 +24,11 @@ class Overrides:
         keys = [*layers, *(f"#{name}" for name in ids)]
         found = [self.chosen[setting, key] for key in keys if (setting, key) in self.chosen]
         return max(found)[1] if found else None
+
+    def places_of(self, setting: str, layers: Iterable[Op]) -> set[int]:
+        """Of the rules whose value for a setting holds for one of those layers."""
+        keys = {key for op in layers for key in (op.layer, f"#{op.result.name}")}
+        return {self.chosen[setting, key][0] for key in keys if (setting, key) in self.chosen}
 
 
 def resolve_rules(graph: Graph, rules: Sequence[Mapping[str, Any]]) -> Overrides:

@@ -83,7 +83,7 @@ def test_the_points_stream_and_land_in_the_report(full, smaller):
     assert chosen["sqnr_db"] == pytest.approx(
         result.report["verification"]["sqnr_db"]["y"], abs=0.1
     )
-    assert points[0]["sqnr_db"] > chosen["sqnr_db"]
+    assert chosen["sqnr_db"] > points[-1]["sqnr_db"]
 
 
 def test_the_options_of_a_point_run_the_job_at_that_point(heavy, smaller):
@@ -143,6 +143,21 @@ def test_the_budget_comes_before_a_goal_that_needs_int16(heavy, full):
     assert "The budget sets the limit" in warned(result)["goal_not_met"]["detail"]
 
 
+def test_an_sram_budget_narrows_what_is_int16(tmp_path):
+    path = tmp_path / "formula.tflite"
+    file, shape = LiteFile(), (1, 16, 16, 16)
+    x = file.input("x", shape)
+    square = file.op("MUL", x, x, options=options("Mul"), name="square", shape=shape)
+    file.save(path, file.op("ADD", square, x, options=options("Add"), name="y", shape=shape))
+    samples = np.random.default_rng(0).normal(size=(12, *shape[1:])).astype("float32")
+    chosen = {"target": "ethos-u85", "vela": {"memory_mode": "Shared_Sram"}, "min_sqnr_db": 60}
+    wide = convert(path, samples, **chosen).report
+    most = 0.6 * wide["vela"]["sram_kib"]
+    narrow = convert(path, samples, max_sram_kib=most, **chosen).report
+    assert narrow["vela"]["sram_kib"] <= most
+    assert narrow["model"]["int16_share"] < wide["model"]["int16_share"]
+
+
 @pytest.mark.parametrize(("cost", "key"), [("flash", "flash_kib"), ("cycles", "cycles")])
 def test_minimize_spends_what_the_goal_leaves(heavy, full, cost, key):
     result = convert(heavy, min_sqnr_db=22, minimize=cost, verify_samples="auto", **U55)
@@ -156,6 +171,11 @@ def test_a_rule_keeps_a_layers_width_from_the_budget(heavy):
     found = widths(convert(heavy, max_flash_kib=12, rules=rules, **U55))
     assert (found[STEM], found[MIDDLE]) == (8, 6)
     assert found[HEAD] <= 4
+
+
+def test_a_width_for_a_layer_without_weights_is_reported(heavy):
+    result = convert(heavy, effort="fast", rules=[{"match": "input", "weight_bits": 4}])
+    assert "'input'" in warned(result)["option_ignored"]["detail"]
 
 
 @pytest.mark.parametrize("effort", ["fast", "balanced"])

@@ -112,7 +112,7 @@ def _planning() -> list[Pass[Any]]:
         return given.statistics.is_measured and given.job.has_goal
 
     def has_budget(given: Planning) -> bool:
-        return given.job.options.has_budget
+        return given.fits_budget
 
     new: dict[str, Any] = {"shares_priority": True}
     return [

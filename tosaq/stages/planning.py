@@ -58,6 +58,7 @@ class Planning:
     conversion: Conversion
     statistics: Statistics
     lower: Callable[[Graph, Plan], tuple[Artifact, Mapping[str, str]]]
+    fits_budget: bool
 
     @property
     def job(self) -> Job:
@@ -120,6 +121,12 @@ def _first_recipe(job: Job, is_calibrated: bool) -> Recipe:
 def calibrate(planning: Planning, draft: Draft) -> Draft:
     """Runs the samples, and gives each activation the type that covers its extremes."""
     statistics, warn = planning.statistics, planning.job.warn
+    if layers := statistics.model.layers.values():
+        used = draft.plan.policy.overrides.places_of("weight_bits", layers)
+        for place, rule in enumerate(planning.job.options.rules):
+            if rule.weight_bits and place not in used:
+                detail = f"The rule for {rule.match!r} sets the weight_bits of no layer's weights."
+                warn("option_ignored", detail)
     if draft.is_calibrated:
         warnings.about_samples(statistics, draft.plan.policy.dtype, warn)
         warnings.about_batch_norm(
@@ -222,8 +229,11 @@ def diagnose(planning: Planning, draft: Draft) -> Draft:
     return replace(draft, findings=diagnosis.diagnose(planning.trials, draft.plan))
 
 
-def choose_plan(driver: Driver, conversion: Conversion) -> Draft | None:
-    """Leaves the plan's graph with the driver. The scheme float32 has no plan."""
+def choose_plan(driver: Driver, conversion: Conversion, fits_budget: bool = False) -> Draft | None:
+    """Leaves the plan's graph with the driver. The scheme float32 has no plan.
+
+    Fitting a budget runs the model and Vela, which an inspection must not do.
+    """
     job = conversion.job
     if not job.is_integer:
         for each in driver.take(PLANNED):
@@ -240,7 +250,8 @@ def choose_plan(driver: Driver, conversion: Conversion) -> Draft | None:
         model, conversion.as_prepared(conversion.splits.fit), job.workers, seconds
     )
     lower = partial(lower_for_a_trial, driver.pipeline, conversion)
-    planning, is_calibrated = Planning(conversion, statistics, lower), statistics.is_measured
+    planning = Planning(conversion, statistics, lower, fits_budget)
+    is_calibrated = statistics.is_measured
     draft = Draft(Plan(policy), _first_recipe(job, is_calibrated), is_calibrated)
     return _run_passes(driver, planning, draft)
 

@@ -1,0 +1,32 @@
+import numpy as np
+
+from quant.effort import METHODS
+from quant.methods.nearest_rounding import nearest_rounding
+from quant.methods.refit import _correction, refit
+from tests.tosaq.models import convert, judged, uneven_cnn
+
+
+def test_later_layers_make_up_for_a_coarse_first_one(tmp_path, monkeypatch):
+    path = uneven_cnn(tmp_path / "cnn.tflite")
+    chosen = {"rules": [{"match": "stem", "weight_bits": 3}]}
+    plain = judged(path, convert(path, **chosen))
+
+    def rounded_and_refitted(model, statistics, plan):
+        return refit(model, statistics, nearest_rounding(model, statistics, plan))
+
+    monkeypatch.setitem(METHODS, "round-weights", rounded_and_refitted)
+    assert judged(path, convert(path, **chosen)) > plain + 0.5
+
+
+def test_an_error_that_follows_from_the_inputs_is_taken_out():
+    rng = np.random.default_rng(0)
+    rows, slopes = rng.normal(size=(2, 4000, 12)), rng.normal(size=(2, 5, 12))
+    errors = rows @ slopes.transpose(0, 2, 1) + rng.normal(3, 0.5, (2, 4000, 5))
+    np.testing.assert_allclose(_correction(rows, errors), slopes, atol=0.15)
+
+
+def test_noise_is_not_learned_from_few_rows():
+    rng = np.random.default_rng(0)
+    rows, errors = rng.normal(size=(1, 80, 64)), rng.normal(size=(1, 80, 40))
+    by_heart = np.linalg.lstsq(rows[0], errors[0], rcond=None)[0]
+    assert np.abs(_correction(rows, errors)).mean() < 0.02 * np.abs(by_heart).mean()
