@@ -52,7 +52,7 @@ EFFORTS = {
     "best": Effort(
         list(METHODS),
         alternatives={
-            "equalize-channels": [{"reach": 0.4}, None],
+            "equalize-channels": [{"reach": 1}, {"reach": 0.5}],
             "least-error-ranges": [{"clip_weight": 1}, None],
             "correct-biases": [None],
         },

@@ -32,6 +32,10 @@ class Job:
     def warn(self, code: str, detail: str, layer: str | None = None) -> None:
         self.reporter.warn(code, detail, layer)
 
+    def runs(self, name: str, by_default: bool) -> bool:
+        """Whether the option `passes` leaves a pass on."""
+        return self.options.passes.get(name, "enabled" if by_default else "disabled") != "disabled"
+
     @property
     def workers(self) -> Workers:
         return Workers(self.threads, self.reporter.progress)

@@ -168,6 +168,8 @@ class Importance:
     of_channels: Mapping[str, Array]  # by value; exact zeros are left out, as no grid moves them
     of_filters: Mapping[str, Array]  # by layer: on all the weights of each output channel
     of_inputs: Mapping[str, Array]  # by layer: on all the weights that read each input channel
+    # By layer: how far the values that matter lie from its mean, in standard deviations.
+    atypical: Mapping[str, float]
 
 
 def measure_importance(
@@ -180,13 +182,27 @@ def measure_importance(
 
     def measure(step: Step, gradient: Array) -> Iterator[tuple[str, Array]]:
         name = step.value.name
-        moved = gradient * (step.result != 0)
-        yield f"c{name}", channel_sums(moved * moved)
+        z = step.result
+        weight = gradient * gradient * (z != 0)
+        yield f"c{name}", channel_sums(weight)
         if name in layers:
             squares = weight_gradient(step, gradient, means.get(layers[name].x.name, 0)) ** 2
             taps = math.prod(layers[name].weights.shape[1:-1])
             yield f"f{name}", squares.sum(2).ravel() * taps
             yield f"i{name}", squares.sum(1).ravel() * taps
+            if not layers[name].clamp:  # a clamp hides where the other values lie
+                sums = [channel_sums(x) for x in (z, z * z, weight * z)]
+                yield f"m{name}", np.array([np.full(z.shape[-1], z.size / z.shape[-1]), *sums])
 
     found = projection.mean_of(measure, "measure", count)
-    return Importance(*({k[1:]: x for k, x in found.items() if k[0] == kind} for kind in "cfi"))
+    channels, filters, inputs, moments = (
+        {key[1:]: x for key, x in found.items() if key[0] == kind} for kind in "cfim"
+    )
+    atypical = {name: _atypical(channels[name], *each) for name, each in moments.items()}
+    return Importance(channels, filters, inputs, atypical)
+
+
+def _atypical(weight: Array, count: Array, first: Array, second: Array, weighted: Array) -> float:
+    mean = first / count
+    deviation = np.sqrt((second / count - mean**2).clip(1e-30))
+    return float((np.abs(weighted - mean * weight) / deviation).sum() / max(weight.sum(), 1e-60))

@@ -10,7 +10,7 @@ import numpy as np
 
 from ir import ops
 from ir.graph import Graph
-from ir.types import Array
+from ir.types import Array, Bounds
 from quant.float_model import FloatModel, float_layers
 from quant.measure.cost import Cost
 from quant.measure.extremes import Extremes, MinMax, collect_min_max
@@ -37,6 +37,7 @@ class Histogram:
     high: float
     counts: Array
     zeros: int
+    ends: Array  # [sample, its lowest and its highest value]
 
     @property
     def centres(self) -> Array:
@@ -139,7 +140,7 @@ class Statistics:
     def histograms(self) -> dict[str, Histogram]:
         spans = {name: each.bounds for name, each in self.extremes.items()}
 
-        def summarize(name: str, x: Array) -> tuple[Array, int]:
+        def summarize(name: str, x: Array) -> tuple[Array, int, Bounds]:
             low, high = spans[name]
             stride = -(-x.size // _HISTOGRAM_VALUES_A_SAMPLE)
             while x.ndim and math.gcd(stride, x.shape[-1]) > 1:  # or it would skip channels
@@ -149,16 +150,24 @@ class Statistics:
                 HISTOGRAM_BINS / max(high - low, 1e-25)
             )
             places = np.fmin(np.fmax(places, 0), HISTOGRAM_BINS - 1)
-            return places.astype(np.uint16), picked.size - np.count_nonzero(picked)
+            zero_count = picked.size - np.count_nonzero(picked)
+            return places.astype(np.uint16), zero_count, (x.min(), x.max())
 
         counts = {name: np.zeros(HISTOGRAM_BINS, np.int32) for name in spans}
         zeros: Counter[str] = Counter()
-        for name, (places, zero_count) in self.observe(spans, summarize, self.samples):
+        ends: dict[str, list[Bounds]] = {name: [] for name in spans}
+        for name, (places, zero_count, each) in self.observe(spans, summarize, self.samples):
             counts[name] += np.bincount(places, minlength=HISTOGRAM_BINS)
             zeros[name] += zero_count
+            ends[name].append(each)
         for name in spans:
             counts[name][summarize(name, np.zeros((), np.float32))[0]] -= zeros[name]
-        return {k: Histogram(*spans[k], counts[k].clip(0, out=counts[k]), zeros[k]) for k in spans}
+        return {
+            k: Histogram(
+                *spans[k], counts[k].clip(0, out=counts[k]), zeros[k], np.reshape(ends[k], (-1, 2))
+            )
+            for k in spans
+        }
 
     @cached_property
     def mean_inputs(self) -> dict[str, Array]:

@@ -16,15 +16,30 @@ from quant.measure.statistics import Statistics
 from quant.plan.materialize import materialize, shift_bias
 from quant.plan.plan import Plan
 
+# In standard deviations; classifiers' layers stay near or under 1. A detector's head matters only
+# where it is far above its mean. Noise raises its background through each convex activation, and
+# taking that mean off the few confident detections too loses a third of them.
+_MOST_ATYPICAL = 1.25
+
 
 def bias_correction(model: FloatModel, statistics: Statistics, plan: Plan) -> Plan:
     """Each layer sees the inputs that the corrected, quantized layers before it really give."""
     exact = statistics.under(plan.factors)
     graph, shifts = materialize(model, replace(plan, bias_shifts={})), dict[str, Array]()
+    atypical = statistics.importance.atypical
+
+    for value in graph.values():  # a sentinel must be compared with its own code, as it will be
+        group = plan.group_of.get(value.name)
+        if isinstance(value.op, ops.Const) and group and group.elements and group.fixed:
+            value.op.store(group.type.snap(value.op.data))
 
     def is_correctable(op: Op) -> bool:
         layer = exact.layers.get(op.result.name) if op.results else None
-        return layer is not None and layer.x.name in exact.mean_inputs
+        if layer is None or layer.x.name not in exact.mean_inputs:
+            return False
+        group = plan.group_of.get(layer.result.name)
+        is_exact = bool(group and group.fixed)
+        return not is_exact and atypical.get(layer.result.name, 0) < _MOST_ATYPICAL
 
     def correct(layer: Op, mean_inputs: Array | None) -> None:
         assert isinstance(layer, ops.Weighted)

@@ -39,6 +39,7 @@ class ChannelClasses:
         roots = np.array([self._root(each) for each in range(len(self._parents))])
         self.count = len(roots)
         self.of = {value: roots[classes] for value, classes in self.of.items()}
+        self.by_name = {value.name: classes for value, classes in self.of.items()}
 
     def _root(self, each: int) -> int:
         while (parent := self._parents[each]) != each:

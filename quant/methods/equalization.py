@@ -1,44 +1,54 @@
 """Cross-layer equalization: small channels are scaled up into their tensor's range, and back after.
 
 A factor s divides a channel's rounding noise by s, and multiplies by s the noise from the weights
-that read it. Each class takes the s with the least sum, as far as its headroom allows. See Nagel
-et al., "Data-Free Quantization Through Weight Equalization and Bias Correction" (2019).
+that read it. Both are weighed by what they do to the outputs, and each class takes the s with the
+least sum, as far as its headroom allows. See Nagel et al., "Data-Free Quantization Through Weight
+Equalization and Bias Correction" (2019). Behind a transformer's norms this moves the outliers into
+the weights, as SmoothQuant does (Xiao et al., 2022).
 """
 
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import cache
 
 import numpy as np
 
 from ir import ops
-from ir.types import Array
+from ir.graph import Value
+from ir.types import Array, Bounds
 from quant.float_model import FloatModel
 from quant.measure.extremes import Extremes
+from quant.measure.sensitivity import Importance
 from quant.measure.statistics import Statistics
 from quant.methods.channel_classes import FIXED, ChannelClasses
 from quant.plan.materialize import by_input_channel
 from quant.plan.plan import ChannelFactors, Plan, ScaleGroup
 from quant.plan.weights import is_per_tensor, planned_type
 
-_LARGEST_FACTOR = 32
+_LARGEST_FACTOR = 32  # five bits; a channel that small is more likely one that no sample woke
 _LEAST_VALUES = 64  # of a channel, for its extremes to say anything about unseen samples
-_SPANS_A_DEVIATION = 8
+_SHORT_SIDES = (0, 1 / 32, 1 / 12, 1 / 6, 1 / 3, 2 / 3, 1)  # as shares of the long side
 
 
 def equalization(
-    model: FloatModel, statistics: Statistics, plan: Plan, reach: float = 0.75
+    model: FloatModel, statistics: Statistics, plan: Plan, reach: float = 0.85
 ) -> Plan:
-    """A channel takes at most its headroom to the power `reach`; the rest is for unseen samples."""
-    free = {name for name, group in plan.group_of.items() if not group.is_interface}
+    """A channel takes at most its headroom to the power `reach`; the rest is for unseen samples.
+
+    On the benchmark's models 0.75 to 1 all came within a decibel, and the middle was the steadiest.
+    """
+    free = {
+        name for name, group in plan.group_of.items() if not (group.is_interface or group.fixed)
+    }
     adjustable = {name for name, op in model.layers.items() if not is_per_tensor(op, plan)}
     classes = ChannelClasses(model.graph, free, adjustable)
     extremes = dict(statistics.extremes)
     for lookup in (op for op in classes.sources if isinstance(op, ops.Gather)):
         extremes[lookup.result.name] = Extremes.of(np.asarray(ops.constant(lookup.operands[0])))
-    most = _headroom(classes, plan, extremes, len(statistics.fit)) ** reach
+    most = _headroom(classes, plan, extremes, statistics, reach) ** reach
     factors = np.ones(classes.count)
     for _ in range(2):  # the weights' own scales move with the factors
-        wanted = _balance(classes, plan, statistics.extremes, factors)
+        wanted = _balance(classes, plan, statistics.importance, factors)
         factors = np.clip(wanted, 1, most.clip(1, _LARGEST_FACTOR))
     scaled = {value.name: factors[each].astype(np.float32) for value, each in classes.of.items()}
     scaled = {name: each for name, each in scaled.items() if (each > 1).any()}
@@ -63,42 +73,88 @@ def _with_factors(plan: Plan, scaled: Statistics) -> Plan:
 
 
 def _headroom(
-    classes: ChannelClasses, plan: Plan, extremes: Mapping[str, Extremes], samples: int
+    classes: ChannelClasses,
+    plan: Plan,
+    extremes: Mapping[str, Extremes],
+    statistics: Statistics,
+    reach: float,
 ) -> Array:
+    """The factor with which a class would just reach the end of a range, or a clamp."""
     room = np.full(classes.count, np.inf)
+    span_of = cache(lambda group: _span(group, extremes, statistics.importance, reach))
     for value, each in classes.of.items():
         group, seen = plan.group_of[value.name], extremes.get(value.name)
-        is_clamped = value.op and value.op.bounds
-        if seen is None or not (group.dtype == plan.policy.dtype or is_clamped):
-            continue
-        low, high = group.observed
-        with np.errstate(all="ignore"):
-            above = np.where(seen.high > 0, high / seen.high, np.inf)
-            below = np.where(seen.low < 0, low / seen.low, np.inf)
-        known = value.type.size // len(each) * samples >= _LEAST_VALUES
-        np.minimum.at(room, each, np.minimum(above, below) if known else 1)
+        if seen and group.dtype == plan.policy.dtype:
+            known = value.type.size // len(each) * len(statistics.fit) >= _LEAST_VALUES
+            span = span_of(group)
+            np.minimum.at(room, each, _room_within(span, seen) if known else 1)
+    bounded = np.isfinite(room)
+    for value, each in classes.of.items():
+        if (bounds := value.op and value.op.bounds) and any(0 < abs(x) < np.inf for x in bounds):
+            seen = _extremes_of(value, classes, plan, extremes)
+            np.minimum.at(room, each, _room_within(bounds, seen))
     room[FIXED] = 1
-    return np.where(np.isfinite(room), room, 1)
+    return np.where(bounded, room, 1)
 
 
-def _balance(
-    classes: ChannelClasses, plan: Plan, extremes: Mapping[str, Extremes], factors: Array
-) -> Array:
-    from_inputs, from_weights = np.zeros(classes.count), np.zeros(classes.count)
+def _span(
+    group: ScaleGroup, extremes: Mapping[str, Extremes], importance: Importance, reach: float
+) -> Bounds:
+    """The range to fill. Its short side grows if the channels gain more by that than it costs.
+
+    One outlier makes a range lopsided, and so does swish. The short side then stops every channel.
+    """
+    low, high = group.observed
+    seen = [
+        (extremes[name], importance.of_channels[name])
+        for name in group.watched
+        if name in extremes and name in importance.of_channels
+    ]
+
+    def noise(span: Bounds) -> float:
+        factors = [(_room_within(span, each) ** reach).clip(1, _LARGEST_FACTOR) for each, _ in seen]
+        total = sum((weight / f**2).sum() for (_, weight), f in zip(seen, factors, strict=True))
+        return float((span[1] - span[0]) ** 2 * total)
+
+    return min(((min(low, -high * x), max(high, -low * x)) for x in _SHORT_SIDES), key=noise)
+
+
+def _room_within(bounds: Bounds, seen: Extremes) -> Array:
+    with np.errstate(all="ignore"):
+        above = np.where(seen.high > 0, bounds[1] / seen.high, np.inf)
+        below = np.where(seen.low < 0, bounds[0] / seen.low, np.inf)
+    return np.asarray(np.minimum(above, below))
+
+
+def _extremes_of(
+    value: Value, classes: ChannelClasses, plan: Plan, extremes: Mapping[str, Extremes]
+) -> Extremes:
+    """A value that only flows into others of its group was not watched, so theirs stand in."""
+    if value.name in extremes:
+        return extremes[value.name]
+    low, high = np.full(classes.count, np.nan), np.full(classes.count, np.nan)
+    for name in plan.group_of[value.name].watched:
+        if name in extremes and (each := classes.by_name.get(name)) is not None:
+            np.fmin.at(low, each, extremes[name].low)
+            np.fmax.at(high, each, extremes[name].high)
+    own = classes.of[value]
+    return Extremes(np.nan_to_num(low[own], nan=-np.inf), np.nan_to_num(high[own], nan=np.inf))
+
+
+def _balance(classes: ChannelClasses, plan: Plan, importance: Importance, factors: Array) -> Array:
+    """The output error is a / s² + b s², which is least where s is the fourth root of a / b."""
+    from_rounding, from_weights = np.zeros(classes.count), np.zeros(classes.count)
+    for value, each in classes.of.items():
+        if value.name in importance.of_channels and not (value.op and value.op.passed_on):
+            step = planned_type(value, plan).scale
+            np.add.at(from_rounding, each, importance.of_channels[value.name] * step**2)
     for layer in classes.sinks:
-        each, seen = classes.of.get(layer.x), extremes.get(layer.x.name)
-        if each is None or seen is None or not each.any():
+        inputs, name = classes.of.get(layer.x), layer.result.name
+        # A depthwise filter's own scale takes the factor at no cost.
+        if inputs is None or layer.weights.shape[-1] == 1 or name not in importance.of_inputs:
             continue
-        weights, result = by_input_channel(layer), plan.group_of.get(layer.result.name)
-        groups, _, positions, width = weights.shape
-        importance = (
-            1 / max(np.ptp(result.observed if result else layer.result.type.real_range), 1e-12) ** 2
-        )
-        gains = np.einsum("gfpc,gfpc->gc", weights, weights).ravel()
-        np.add.at(from_inputs, each, importance * planned_type(layer.x, plan).scale ** 2 * gains)
-        if width > 1:  # a depthwise filter's own scale takes the factor at no cost
-            peaks = (np.abs(weights).max(2) / factors[each].reshape(groups, 1, width)).max(2)
-            steps = np.repeat(((peaks / 127) ** 2).sum(1), width) * positions
-            deviations = (seen.high - seen.low) / _SPANS_A_DEVIATION
-            np.add.at(from_weights, each, importance * deviations**2 * steps)
-    return np.asarray((from_inputs / from_weights.clip(1e-60)) ** 0.25)
+        weights, filters = np.abs(by_input_channel(layer)), importance.of_filters[name]
+        steps = (weights.max(2) / factors[inputs].reshape(len(weights), 1, -1)).max(2).ravel() / 127
+        mean_square = (steps**2 * filters).sum() / max(filters.sum(), 1e-60)
+        np.add.at(from_weights, inputs, importance.of_inputs[name] * mean_square)
+    return np.asarray((from_rounding / from_weights.clip(1e-60)) ** 0.25)

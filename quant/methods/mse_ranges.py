@@ -52,6 +52,11 @@ def _least_error(group: ScaleGroup, histograms: list[Histogram], clip_weight: fl
     below, above = _beyond(-centres, counts, -lows), _beyond(centres, counts, highs)
     rounding = ((highs - lows[:, None]) / 255) ** 2 / 12 * counts.sum()
     error = rounding + clip_weight * (below[:, None] + above)
+    # What most samples reach is no accident: a transformer works by a few such outliers.
+    ends = np.concatenate([each.ends for each in histograms])
+    usual_low, usual_high = np.median(ends, 0) if len(ends) else (low, high)
+    error[1:][lows[1:] > usual_low] = np.inf
+    error[:, 1:][:, highs[1:] < usual_high] = np.inf
     i, j = np.unravel_index(error.argmin(), error.shape)
     return float(lows[i]) if i else -math.inf, float(highs[j]) if j else math.inf
 

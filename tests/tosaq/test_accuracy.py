@@ -1,8 +1,12 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
 import tosaq
+from quant.effort import METHODS
 from quant.measure.runner import Runner
+from quant.methods.equalization import equalization
 from tests.tflite_files import LiteFile, options, run_on_litert
 from tests.tosaq.models import (
     convert,
@@ -177,3 +181,26 @@ def test_a_dead_layer_and_an_output_of_unlike_parts_are_named(tmp_path):
     )
     assert found["layer_never_fires"]["layer"] == "dead"
     assert found["unlike_ranges_joined"]["layer"] == "y"
+
+
+def test_a_method_that_hurts_is_dropped_with_a_word(cnn, monkeypatch):
+    def starve(model, statistics, plan):
+        return plan.with_groups(lambda g: replace(g, clipped=(-np.inf, g.observed[1] / 20)))
+
+    monkeypatch.setitem(METHODS, "least-error-ranges", starve)
+    result = convert(cnn)
+    assert "'least-error-ranges' is left out" in warned(result)["method_dropped"]["detail"]
+    assert judged(cnn, result) > judged(cnn, convert(cnn, effort="fast")) + 3
+    insisted = convert(cnn, passes={"least-error-ranges": "enabled"})
+    assert judged(cnn, insisted) < 10
+
+
+def test_a_method_that_changes_the_float_results_is_caught_in_any_job(cnn, monkeypatch):
+    def forget_a_source(model, statistics, plan):
+        plan = equalization(model, statistics, plan)
+        return replace(plan, factors=replace(plan.factors, sources=plan.factors.sources[1:]))
+
+    monkeypatch.setitem(METHODS, "equalize-channels", forget_a_source)
+    result = convert(cnn, effort="fast", passes={"equalize-channels": "enabled"})
+    assert "would change this model's float" in warned(result)["method_dropped"]["detail"]
+    assert result.artifacts["model.tosa"] == convert(cnn, effort="fast").artifacts["model.tosa"]

@@ -8,9 +8,11 @@ from ir.rewrite import apply_rules
 from lowering.targets.vela_settings import configure
 from lowering.tflite import check_tflite
 from lowering.tosa.dry_run import check_target
+from quant.prepare.attention import split_probabilities
 from quant.prepare.channel_scales import scale_channels
 from quant.prepare.lift import lift
 from quant.prepare.prepare_lifting import prepare_lifting
+from quant.prepare.scalable_copies import add_scalable_copies
 from tosaq.stages.checks import comparison
 from tosaq.stages.conversion import Conversion
 from tosaq.stages.driver import PREPARED, Driver
@@ -47,7 +49,15 @@ def fit_target(graph: Graph, conversion: Conversion) -> Counter[str]:
 def lift_units(graph: Graph, conversion: Conversion) -> Counter[str]:
     """Makes norms, masked softmax and pointwise chains single units, each rounded once."""
     job = conversion.job
-    counts = lift(graph, narrow=job.options.scheme == "int8" and not conversion.source.dtype)
+    is_narrow = job.options.scheme == "int8" and not conversion.source.dtype
+    counts = lift(graph, narrow=is_narrow)
+    # These two buy accuracy with more ops, which a microcontroller would pay for.
+    if is_narrow and job.target.capabilities.keeps_formulas_wide:
+        is_beyond_fast = job.options.effort != "fast"
+        if is_beyond_fast:
+            counts += apply_rules(graph, [split_probabilities])
+        if job.runs("equalize-channels", is_beyond_fast):
+            counts += add_scalable_copies(graph)
     check_target(graph, job.target, job.options.scheme)
     if job.gives_tflite:
         check_tflite(graph)

@@ -11,19 +11,19 @@ from ir.types import Array
 from quant.float_model import results_of
 from quant.measure.cost import Cost
 from quant.measure.parts import parts_of
-from quant.measure.samples import Subset
+from quant.measure.samples import Subset, fed_names
 from quant.measure.scores import Comparison, Scores, columns_of
 from tosaq.job import Job
 from tosaq.splits import LEAST_JUDGED, Splits
 from tosaq.stages.source import Source
-from tosaq.verify.artifact import Artifact, normalized
+from tosaq.verify.artifact import Artifact
 from tosaq.verify.confirmation import confirm
 from tosaq.verify.figures import figures
 from tosaq.verify.judging import Truth, compare_on
 from tosaq.verify.truth import check_against_tensorflow, source_truth
 
 _SECONDS_ON_SEEN_SAMPLES = 0.1  # by the cost model; more of those would say little more
-_SATURATING_REACH, _SATURATING_SHARE = 2, 0.25  # of an input's range, and of the samples
+_SATURATING_REACH, _SATURATING_SHARE = 2, 0.25  # times the calibration data's peak; of the samples
 
 
 @dataclass(frozen=True)
@@ -105,27 +105,30 @@ class Verifier:
             section["import_check"] = check_against_tensorflow(job, self.source, samples)
             judgement = self.judge(tflite or tosa)
             confirmed.result()
-        self._warn_about_samples(tosa)
+        self._warn_about_samples()
         return section | figures(job, self.source.graph, judgement.scores), judgement
 
-    def _warn_about_samples(self, artifact: Artifact) -> None:
+    def _warn_about_samples(self) -> None:
         for name in sorted(self._non_finite):
             detail = f"The source model gives NaN or infinity in {name!r} for some samples."
             self.job.warn(
                 "non_finite_output", f"{detail} Codes cannot hold those; check the data.", name
             )
-        if self.splits.judged_kind != "evaluation":
+        if self.splits.judged_kind != "evaluation" or not self.splits.fit:
             return
-        some = [self.samples.source[row] for row in self.samples.rows[:LEAST_JUDGED]]
-        for index, name in enumerate(artifact.fed):
-            if (type := artifact.inputs[name]).quant:
-                reach = float(np.abs(type.real_range).max())
-                port = next(each for each in artifact.ports["inputs"] if each["name"] == name)
-                peaks = np.array([np.abs(normalized(x[index], port)).max() for x in some])
-                if np.mean(peaks > _SATURATING_REACH * reach) >= _SATURATING_SHARE:
-                    detail = (
-                        f"The evaluation data reaches {peaks.max():.3g} in {name!r}, but the "
-                        f"input's range ends at {reach:.3g}. Prepare the calibration data and the "
-                        "evaluation data in the same way."
-                    )
-                    self.job.warn("inputs_saturate", detail, name)
+        seen, unseen = (_peaks(each) for each in (self.splits.fit, self.samples))
+        for name, reach, peaks in zip(
+            fed_names(self.source.graph), seen.max(1), unseen, strict=True
+        ):
+            if np.mean(peaks > _SATURATING_REACH * reach) >= _SATURATING_SHARE:
+                detail = (
+                    f"The evaluation data reaches {peaks.max():.3g} in {name!r}, but the "
+                    f"calibration data only {reach:.3g}. Prepare both in the same way."
+                )
+                self.job.warn("inputs_saturate", detail, name)
+
+
+def _peaks(samples: Subset) -> Array:
+    """[input, sample], of the first samples. Ids have no range to pass."""
+    some = (samples.source[row] for row in samples.rows[:LEAST_JUDGED])
+    return np.array([[np.abs(x).max() * (x.dtype.kind == "f") for x in each] for each in some]).T
