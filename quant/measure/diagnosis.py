@@ -42,7 +42,14 @@ def blame(statistics: Statistics, plan: Plan) -> Blame:
     means = {name: x.reshape(-1, x.shape[-1]).mean(0) for name, x in halves.items()}
 
     def rounding_error(step: Step) -> Array:
-        return np.asarray(plan.group_of[step.value.name].type.snap(step.result) - step.result)
+        group, op = plan.group_of[step.value.name], step.value.op
+        if op is None or not op.passed_on:
+            return np.asarray(group.type.snap(step.result) - step.result)
+        taken_in = [
+            group.type.snap(x) if value in op.passed_on and value.name not in group.names else x
+            for value, x in zip(op.operands, operands_of(step), strict=True)
+        ]
+        return np.asarray(op.evaluate(*taken_in) - step.result)
 
     def measure(step: Step, gradient: Array) -> Iterator[tuple[str, Array]]:
         name, layer = step.value.name, step.value.op

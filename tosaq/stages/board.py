@@ -18,7 +18,7 @@ from tosaq.verify.artifact import Artifact
 
 _VECTORS = 3
 _MOST_VECTOR_BYTES = 256 << 10  # they take flash too; the first is kept whatever its size
-_STEPS_BETWEEN_KERNELS = 2  # LiteRT, Micro and an NPU round the same .tflite differently
+_STEPS_BETWEEN_KERNELS = 2  # an NPU, and Micro's int16 kernels, do not round quite as LiteRT's do
 
 
 @dataclass(frozen=True)
@@ -50,6 +50,12 @@ def ship(
         if lacking := section["micro_lacks"]:
             detail = f"TFLite Micro has no kernel for {lacking}. LiteRT runs the model as it is."
             job.warn("micro_lacks_ops", detail)
+        if conversion.source.has_uint8_codes:
+            detail = (
+                "The weights of a uint8 file have zero points, which TFLite's int8 kernels lack, "
+                "so model.tflite rounds them again. Send the float model for a better result."
+            )
+            job.warn("weights_rounded_again", detail)
     firmware = bundle(
         model,
         source.ports,

@@ -69,6 +69,10 @@ class Source:
         return max(sorted(set(dtypes)), key=dtypes.count, default=None)
 
     @property
+    def has_uint8_codes(self) -> bool:
+        return bool(self.file.selection and self.file.selection.has_uint8_codes)
+
+    @property
     def resets_state(self) -> list[str]:
         """The fused recurrent layers that start afresh on each call, as `stateful` is off."""
         return self.file.selection.resets_state if self.file.selection else []

@@ -18,9 +18,10 @@ class Extent:
     least: float
     most: float
     spread: float  # the most that any one element differs between samples; within a lone sample
+    size: float  # of the elements that vary, if any do: padding at a fixed place is no part of it
 
     def is_nearly_constant(self, usual_size: float = 0) -> bool:
-        return self.spread < _LEAST_SPREAD * max(-self.least, self.most, usual_size)
+        return self.spread < _LEAST_SPREAD * max(self.size, usual_size)
 
 
 def check_values(name: str, dtype: np.dtype[Any], column: Column) -> Extent:
@@ -50,7 +51,9 @@ def check_values(name: str, dtype: np.dtype[Any], column: Column) -> Extent:
                 f"{takes}. Mend or drop that sample."
             )
     spread = float((highs.astype(np.float64) - lows).max())
-    return Extent(least, most, spread if column.shape[0] > 1 else most - least)
+    sizes = np.maximum(-lows.astype(np.float64), highs)
+    size = float(sizes[highs > lows].max() if spread else sizes.max())
+    return Extent(least, most, spread if column.shape[0] > 1 else most - least, size)
 
 
 def class_ids(column: Column, count: int) -> Array:
