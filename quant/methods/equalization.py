@@ -7,6 +7,7 @@ Equalization and Bias Correction" (2019). Behind a transformer's norms this move
 the weights, as SmoothQuant does (Xiao et al., 2022).
 """
 
+import math
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import cache
@@ -26,7 +27,9 @@ from quant.plan.plan import ChannelFactors, Plan, ScaleGroup
 from quant.plan.weights import is_per_tensor, planned_type
 
 _LARGEST_FACTOR = 32  # five bits; a channel that small is more likely one that no sample woke
-_LEAST_VALUES = 64  # of a channel, for its extremes to say anything about unseen samples
+# If a channel's tail is exponential, its extreme grows with the logarithm of the values seen. From
+# about this many on, what unseen values lose past that extreme is less than int8's rounding.
+_ENOUGH_VALUES = 15_000
 _SHORT_SIDES = (0, 1 / 32, 1 / 12, 1 / 6, 1 / 3, 2 / 3, 1)  # as shares of the long side
 
 
@@ -85,14 +88,13 @@ def _headroom(
     for value, each in classes.of.items():
         group, seen = plan.group_of[value.name], extremes.get(value.name)
         if seen and group.dtype == plan.policy.dtype:
-            known = value.type.size // len(each) * len(statistics.fit) >= _LEAST_VALUES
-            span = span_of(group)
-            np.minimum.at(room, each, _room_within(span, seen) if known else 1)
+            room_of_value = _room_within(span_of(group), seen) / _margin(value, statistics)
+            np.minimum.at(room, each, room_of_value)
     bounded = np.isfinite(room)
     for value, each in classes.of.items():
         if (bounds := value.op and value.op.bounds) and any(0 < abs(x) < np.inf for x in bounds):
             seen = _extremes_of(value, classes, plan, extremes)
-            np.minimum.at(room, each, _room_within(bounds, seen))
+            np.minimum.at(room, each, _room_within(bounds, seen) / _margin(value, statistics))
     room[FIXED] = 1
     return np.where(bounded, room, 1)
 
@@ -117,6 +119,12 @@ def _span(
         return float((span[1] - span[0]) ** 2 * total)
 
     return min(((min(low, -high * x), max(high, -low * x)) for x in _SHORT_SIDES), key=noise)
+
+
+def _margin(value: Value, statistics: Statistics) -> float:
+    """How far past its extremes a channel may go, given how few of its values were seen."""
+    count = value.type.size // value.shape[-1] * len(statistics.fit)
+    return max(math.log(_ENOUGH_VALUES) / math.log(count + 1), 1)
 
 
 def _room_within(bounds: Bounds, seen: Extremes) -> Array:

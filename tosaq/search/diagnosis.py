@@ -22,7 +22,8 @@ def diagnose(trials: Trials, plan: Plan) -> dict[str, Finding]:
     """By the name of the first value of each group.
 
     The estimates are of first order, which misses what a comparison or a clamp does. So every
-    large gain is tried on the real artifact, and beyond a few trials none is promised.
+    large gain is tried on the real artifact and the lesser figure counts. Beyond a few trials,
+    none is promised.
     """
     found, values = blame(trials.statistics, plan), trials.model.values
     shares = (found.from_rounding + found.from_weights) / found.total
@@ -31,7 +32,7 @@ def diagnose(trials: Trials, plan: Plan) -> dict[str, Finding]:
     promising = np.flatnonzero(can_gain & (gains > _WORTH_A_TRIAL_DB))
     for place, index in enumerate(sorted(promising, key=lambda index: -gains[index])):
         if place < _MOST_TRIALS and plan.groups[index].can_widen:
-            gains[index] = trials.gain(widened(plan, {index}), plan)
+            gains[index] = np.clip(trials.gain(widened(plan, {index}), plan), 0, gains[index])
         else:
             gains[index] = _WORTH_A_TRIAL_DB
     histograms, findings = trials.statistics.under(plan.factors).histograms, {}
