@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from ir.errors import TosaqError
 from ir.graph import Graph
+from ir.types import Array
 from quant.float_model import results_of
 from quant.measure.scores import ONE_SIDED, Scores
 from tosaq.job import Job, OwnGoal
@@ -19,11 +20,12 @@ from tosaq.verify.verification import Judgement
 
 @dataclass(frozen=True)
 class Goal:
-    """An output's decibels hold for each of its parts too."""
+    """A search holds an output's parts to its decibels too. Being met takes only the outputs."""
 
     least_db: Mapping[str, float]
     max_top1_drop: float | None
     own: OwnGoal | None
+    covers_parts: bool = True
 
     @classmethod
     def of(cls, job: Job, graph: Graph) -> "Goal | None":
@@ -40,10 +42,11 @@ class Goal:
     def has_figures(self) -> bool:
         return bool(self.least_db) or self.max_top1_drop is not None
 
-    def spare_db(self, scores: Scores, errors: float = ONE_SIDED) -> np.ndarray[Any, Any]:
+    def spare_db(self, scores: Scores, errors: float = ONE_SIDED) -> Array:
         """For each column, what it has beyond its goal, after a margin of standard errors."""
         wanted = [self.least_db.get(column.output, -math.inf) for column in scores.columns]
-        return np.asarray(scores.assured_db(errors) - wanted)
+        counts = [self.covers_parts or column.part is None for column in scores.columns]
+        return np.where(counts, scores.assured_db(errors) - wanted, math.inf)
 
     def holds_on(self, scores: Scores, errors: float = ONE_SIDED) -> bool:
         keeps_top1 = self.max_top1_drop is None or scores.assured_drop(errors) <= self.max_top1_drop
@@ -67,7 +70,11 @@ def goal_section(
 ) -> dict[str, Any]:
     """Met only on samples that had no part in the plan, and by a margin for how few they are."""
     scores = judgement.unseen or judgement.scores
-    detail = _shortfall(goal, judgement, limit) if goal.has_figures else None
+    detail = (
+        _shortfall(replace(goal, covers_parts=False), judgement, limit)
+        if goal.has_figures
+        else None
+    )
     if detail is None and not goal.accepts(artifact, job):
         detail = f"The goal is not met: your function refuses the most accurate model. {limit}"
     if detail:
@@ -78,8 +85,16 @@ def goal_section(
         "sqnr_db": round(float(scores.sqnr_db[whole].mean()), 2),
         "worst_sqnr_db": round(scores.worst_db, 2),
         "int16_share": int16_share,
-        "detail": (detail or "The goal is met.").strip(),
+        "detail": (detail or _as_met(goal, scores)).strip(),
     }
+
+
+def _as_met(goal: Goal, scores: Scores) -> str:
+    place = int((spare := goal.spare_db(scores, 0)).argmin())
+    if spare[place] >= 0:
+        return "The goal is met."
+    found = f"{scores.columns[place]} has only {scores.sqnr_db[place]:.1f} dB"
+    return f"The goal is met by each output as a whole, but {found}."
 
 
 def _shortfall(goal: Goal, judgement: Judgement, limit: str) -> str | None:

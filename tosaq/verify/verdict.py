@@ -60,7 +60,7 @@ def _findings(report: Report) -> Iterator[tuple[str, str, str]]:
     if agreement < _BAD_AGREEMENT:
         yield "bad", f"that is under {_BAD_AGREEMENT}%", way_out
     if _gravest(report):
-        yield "doubtful", "that is not all", way_out
+        yield "doubtful", "a grave warning stands against it", way_out
     if found["samples"] < _LEAST_SAMPLES and decibels < _EXACT_DB:
         yield "unknown", "so few say little", "Send evaluation data, or raise verify_samples."
     if found["data"] == "random" and decibels < _GOOD_DB:
