@@ -1,5 +1,6 @@
 """Finds the most accurate plan within a budget, or the cheapest that meets a goal."""
 
+import gc
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -178,6 +179,8 @@ class BudgetSearch:
         """`kind` is the cost whose limit would lead a job to this point."""
         if known := next((point for point in self._points if point.plan == plan), None):
             return known
+        if self.trials.statistics.cost.is_parallel:  # a large model's dead graphs hold interpreters
+            gc.collect()
         job = self.meter.job
         artifact, costs = self.meter.measure(plan, choices or list(settings_for_sram(job)))
         judgement = self.verifier.judge(artifact) if self.verifier.samples else None

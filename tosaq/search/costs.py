@@ -44,11 +44,12 @@ class Meter:
     def measure(self, plan: Plan, choices: Sequence[VelaSettings] = ()) -> tuple[Artifact, Costs]:
         """With the first of the settings that keeps to the SRAM budget, or else the nearest."""
         (artifact, names), job, found = self.build(plan), self.job, list[Costs]()
+        npu = job.npu
         for settings in choices or [job.vela_settings]:
             job.reporter.progress("cost", len(found), len(choices) or 1)
-            compiled = job.npu and compile_model(artifact.content, job.npu, settings, names)
+            compiled = compile_model(artifact.content, npu, settings, names) if npu else None
             found.append(Costs.of(artifact, compiled, settings))
-            if not (job.npu and (most := job.options.max_sram_kib)):
+            if not (npu and (most := job.options.max_sram_kib)):
                 break
             if found[-1].totals[SRAM] <= most:
                 break
