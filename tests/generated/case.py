@@ -1,11 +1,12 @@
 """One seed's model as a file, with its options, its samples and what TensorFlow makes of them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 import tensorflow as tf
 from ai_edge_litert.interpreter import Interpreter
+from tensorflow.lite.python.convert_phase import ConverterError
 
 from tests.generated.graphs import build
 from tests.generated.network import ROUNDED, WEIGHTS, Network
@@ -19,12 +20,13 @@ _TARGETS = (
     {"target": "ethos-u85"},
     {"target": "ethos-u55", "cpu_fallback": True},
 )
-_FORMS = (*["graph"] * 17, "function", "tflite", "tflite")  # the last two cost a second more
+# The others cost a second more than a graph as TF1 saves it.
+_FORMS = (*["graph"] * 16, "function", "tflite", "tflite", "int8_tflite")
 
 
 @dataclass(frozen=True)
 class Case:
-    """`plain` is what the graph gives when each layer is rounded by min/max, in TensorFlow."""
+    """`plain` is what the graph gives when each layer is rounded by min/max, without tosaq."""
 
     net: Network
     form: str
@@ -41,14 +43,6 @@ class Case:
 
 
 def make_case(seed, folder):
-    rng = np.random.default_rng([seed, 1])
-    form, options = str(rng.choice(_FORMS)), dict(rng.choice(_TARGETS))
-    schemes = ["int8", "int8", "int16x8", *["float32"] * (options["target"] == "tosa")]
-    options["scheme"] = str(rng.choice(schemes))
-    options["effort"] = str(rng.choice(["fast", "balanced", "balanced", "best"]))
-    if rng.random() < 0.8:  # the diagnosis changes no artifact, and takes a quarter of the time
-        options["passes"] = {"diagnose": "disabled"}
-
     with tf.Graph().as_default() as graph:
         fed = {}
 
@@ -58,8 +52,12 @@ def make_case(seed, folder):
 
         net = build(seed, placeholder)
         outputs = {name: tf.identity(x, name) for name, x in net.outputs.items()}
+    rng = np.random.default_rng([seed, 1])
+    form, options = str(rng.choice(_FORMS)), _options(rng, net)
     calibration, unseen = draw(net.inputs, _CALIBRATION, seed), draw(net.inputs, _UNSEEN, seed + 1)
     nodes, path = graph.as_graph_def(), folder / "model"
+    if form == "int8_tflite" and (nodes.library.function or options["scheme"] != "int8"):
+        form = "graph"  # the converter's calibration is not to be trusted with control flow
     taps = [node.name for node in nodes.node if _is(node, ROUNDED)]
     with _session(graph) as session:
         truth, seen = _run(session, outputs, unseen), _run(session, taps, calibration)
@@ -68,28 +66,48 @@ def make_case(seed, folder):
             signature = {"serving_default": v1.saved_model.predict_signature_def(fed, outputs)}
             saver.add_meta_graph_and_variables(session, ["serve"], signature)
             saver.save()
-    if form != "graph":
-        save_function(path, lambda **given: build(seed, lambda k, _: given[k]).outputs, net.inputs)
-    if form == "tflite":
-        content = tf.lite.TFLiteConverter.from_saved_model(str(path)).convert()
-        if _is_faithful(content, unseen, truth):
-            (path := folder / "model.tflite").write_bytes(content)
-        else:
-            form = "function"
-
     with tf.Graph().as_default() as graph:
         bits = 16 if options["scheme"] == "int16x8" else 8
         tf.import_graph_def(_rounded(nodes, seen, bits), name="")
     with _session(graph) as session:
         plain = _run(session, outputs, unseen)
-    return Case(net, form, path, options, calibration, unseen, truth, plain)
+    if form != "graph":
+        save_function(path, lambda **given: build(seed, lambda k, _: given[k]).outputs, net.inputs)
+    case = Case(net, form, path, options, calibration, unseen, truth, plain)
+    return _through_the_converter(case) if form.endswith("tflite") else case
 
 
-def _is_faithful(content, samples, truth):
-    """TFLiteConverter has faults of its own, and its file then means something else."""
-    run = Interpreter(model_content=content).get_signature_runner()
-    got = stacked([run(**row) for row in rows(samples)])
-    return all(sqnr_db(truth[name], got[name]) > 90 for name in truth)
+def _options(rng, net):
+    options = dict(rng.choice(_TARGETS))
+    schemes = ["int8", "int8", "int16x8", *["float32"] * (options["target"] == "tosa")]
+    options["scheme"] = str(rng.choice(schemes))
+    options["effort"] = str(rng.choice(["fast", "balanced", "best"], p=[0.4, 0.45, 0.15]))
+    if rng.random() < 0.8:  # the diagnosis changes no artifact, and takes a quarter of the time
+        options["passes"] = {"diagnose": "disabled"}
+    extras = [{}, {}, {}, {"check_passes": True}, {"rounding": "double"}]
+    if options["scheme"] == "int8" and not (options["target"] == "ethos-u55" and net.needs):
+        endings = "".join(rng.choice(list("123Ddelmntux"), 4))  # in0 and some layers, by chance
+        extras += [{"rules": [{"match": f"*[0{endings}]", "precision": "int16"}]}] * 2
+    return options | rng.choice(extras)
+
+
+def _through_the_converter(case):
+    """TFLiteConverter has faults of its own. Where it shows one, the SavedModel has to do."""
+    converter = tf.lite.TFLiteConverter.from_saved_model(str(case.path))
+    is_quantized = case.form == "int8_tflite"
+    if is_quantized:
+        converter.optimizations = [tf.lite.Optimize.DEFAULT]
+        converter.representative_dataset = lambda: rows(case.calibration)
+    try:
+        content = converter.convert()
+        run = Interpreter(model_content=content).get_signature_runner()
+        got = stacked([run(**row) for row in rows(case.unseen)])
+    except (ConverterError, RuntimeError, ValueError):
+        return replace(case, form="function")
+    if min(sqnr_db(x, got[name]) for name, x in case.truth.items()) < (10 if is_quantized else 90):
+        return replace(case, form="function")
+    (path := case.path.with_suffix(".tflite")).write_bytes(content)
+    return replace(case, path=path, plain=got if is_quantized else case.plain)
 
 
 def _session(graph):

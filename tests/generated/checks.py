@@ -14,7 +14,7 @@ _UNDER_PLAIN_DB = 6  # one bit, for what we round and the yardstick does not, su
 _ENOUGH_DB = {"int8": 30, "int16x8": 40}  # a yardstick above this has had luck
 _EFFORT_SLACK_DB = 1.5
 _LOWER_EFFORT = {"balanced": "fast", "best": "balanced"}
-_U55_LACKS = {"truth values", "gather", "division", "branches"}
+_U55_LACKS = {"truth values", "gather", "division", "branches", "volumes"}
 _LACKS = {
     ("ethos-u55", "int8"): _U55_LACKS,
     ("ethos-u55", "int16x8"): _U55_LACKS | {"products", "argmax"},
@@ -34,7 +34,9 @@ def faults(case):
         return faults(replace(case, options=case.options | refusal.suggestion))
     shipped = result.report["verification"]["artifact"]
     got = _run(case, result, shipped)
-    found = [*_inaccuracies(case, got), *_misreports(case, got, result.report)]
+    found = list(_inaccuracies(case, got))
+    if case.form != "int8_tflite":  # whose report compares with the file, not with TensorFlow
+        found += _misreports(case, got, result.report)
     if shipped == "model.tflite":
         others = {
             "model.tosa": _run(case, result, "model.tosa"),
@@ -115,7 +117,8 @@ def _misreports(case, got, report):
 def _wasted_effort(case, got, shipped):
     effort = case.options["effort"]
     reals = [name for name, truth in case.truth.items() if truth.dtype.kind == "f"]
-    if effort == "fast" or case.options["scheme"] == "float32" or not reals:
+    is_calibrated = case.options["scheme"] != "float32" and case.form != "int8_tflite"
+    if effort == "fast" or not (is_calibrated and reals):
         return
     quick = {"verify_samples": 0, "passes": {"diagnose": "disabled"}}
     lower = _convert(case, effort=_LOWER_EFFORT[effort], **quick)

@@ -2,7 +2,13 @@
 
 import tensorflow as tf
 
-from tests.generated import common_blocks, image_blocks, integer_blocks, sequence_blocks
+from tests.generated import (
+    common_blocks,
+    image_blocks,
+    integer_blocks,
+    rare_blocks,
+    sequence_blocks,
+)
 from tests.generated.network import Network
 
 _BLOCKS_BY_RANK = {2: common_blocks.BLOCKS, 3: sequence_blocks.BLOCKS, 4: image_blocks.BLOCKS}
@@ -17,6 +23,7 @@ def build(seed, feed):
         if x.shape.rank == 4 and net.chance(0.1):  # patches become tokens
             x = tf.reshape(x[:, :4, :4], (net.batch, -1, x.shape[-1]))
         blocks = _BLOCKS_BY_RANK[x.shape.rank] if net.chance(0.65) else common_blocks.BLOCKS
+        blocks = rare_blocks.BLOCKS if net.chance(0.25) else blocks
         seen.append(net.grow(x, integer_blocks.BLOCKS if net.chance(integer_share) else blocks))
     net.output(net.grow(seen[-1], _HEADS))
     for _ in range(net.pick(0, 0, 1, 2)):
