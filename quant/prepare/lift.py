@@ -13,6 +13,7 @@ from quant.measure.extremes import SENTINEL
 from quant.plan.exactness import compares_with_nonzero, jumps, rounds, values_to_round
 from quant.plan.groups import activations
 from quant.prepare import recognize
+from quant.prepare.fusion import merge_scales_and_shifts
 from quant.prepare.matching import cluster, cone, is_sealed, per_channel_constant, scalar_constant
 from quant.prepare.prepare_lifting import as_product, fold_constant
 from quant.prepare.trained import absorb_quantize, drop_dequantize
@@ -183,7 +184,7 @@ def own_constants(op: Op, b: Builder) -> list[Value] | None:
 def lift(graph: Graph, narrow: bool) -> Counter[str]:
     """`narrow` says that weighted layers are to read int8."""
     edges = [drop_dequantize, absorb_quantize]
-    counts = apply_rules(graph, [fold_constant, *recognize.RULES])
+    counts = apply_rules(graph, [fold_constant, *recognize.RULES, merge_scales_and_shifts])
     counts += apply_rules(graph, [*edges, expand_formula, settle_comparison_with_infinity])
     counts += apply_rules(graph, [stay_in_integers, multiply_by_reciprocal])
     counts += lift_chains(graph, narrow)

@@ -60,6 +60,10 @@ def test_a_norm_is_recognized_however_it_is_spelled(forward, left):
     assert lifted(forward) == left
 
 
+def test_an_rms_norm_and_its_learned_gain_take_one_product():
+    assert lifted(lambda b, x: b.mul(root_mean_square(b, x), noise(8))) == ["l2_norm", "mul"]
+
+
 def test_a_formula_that_only_looks_like_a_norm_is_left():
     assert "layer_norm" not in lifted(lambda b, x: b.mul(x, b.emit(ops.Rsqrt(), moments(b, x)[1])))
 
