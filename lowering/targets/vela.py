@@ -18,6 +18,7 @@ from lowering.targets import Target, vela_process
 from lowering.targets.vela_layers import TABLES, CpuLayer, LayerCost, trace_layers
 from lowering.targets.vela_ports import with_interface
 from lowering.targets.vela_settings import Configuration, VelaSettings, configure
+from lowering.targets.vela_truth_values import hide_truth_values, restore_truth_values
 
 __all__ = ["Compiled", "VelaSettings", "compile_model", "configure", "estimate", "with_interface"]
 
@@ -65,7 +66,10 @@ def compile_model(
     """
     configuration = configure(target, settings)
     assert target.accelerator is not None
+    hides = model[4:8] == b"TFL3" and "u85" not in target.accelerator
+    model, hidden = hide_truth_values(model) if hides else (model, [])
     content, figures, log = _run(model, target.accelerator, configuration)
+    content = restore_truth_values(content, hidden)
     compiled, weights = read_model(content), figures["constant_bytes"]
     sram = figures["peak_bytes"].get("sram", 0)
     layers, cpu_layers = trace_layers(model, figures["tables"], log, layer_names or {})
@@ -132,6 +136,8 @@ def _run(model: bytes, accelerator: str, configuration: Configuration) -> tuple[
 
 def _complaint(done: subprocess.CompletedProcess[str]) -> str:
     lines = [line.strip() for line in (done.stdout + done.stderr).splitlines() if line.strip()]
+    first = next((i for i, line in enumerate(lines) if "error" in line.lower()), len(lines))
     # The constraint that a .tflite breaks follows its error, as an item of a list.
-    errors = [line for line in lines if "error" in line.lower() or line[:2] == "- "] or lines[-1:]
+    errors = [line for line in lines[first:] if "error" in line.lower() or line[:2] == "- "]
+    errors = errors or lines[-1:]
     return " ".join(errors)[:400].rstrip(".") or f"it ended with status {done.returncode}"

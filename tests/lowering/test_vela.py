@@ -125,7 +125,7 @@ def test_odd_ports_of_a_tosa_file(target):
     bench.expect(passed, None)
     bench.case(ops.Tanh(), scalar, out="int8")
     bench.expect(bench.b.const(np.arange(6)), None)
-    ports = interface(bench.graph)
+    ports = interface(bench.graph, {})
     compiled = compile_model(bench.lower().flatbuffer, TARGETS[target]).model
     content = with_interface(compiled, ports)
     assert_has(content, ports)

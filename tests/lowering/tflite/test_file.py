@@ -12,6 +12,8 @@ from ir.evaluator import Evaluator
 from ir.graph import Op
 from ir.printer import print_graph
 from ir.types import quantized
+from lowering.firmware.model_file import read_model
+from lowering.firmware.resolver import used_ops
 from lowering.targets import TARGETS
 from lowering.targets.vela import compile_model
 from lowering.tflite import LiteFile, check_tflite, ops_micro_lacks, write_tflite_with_layers
@@ -163,3 +165,26 @@ def test_vela_takes_a_file_with_scalars():
     bench.expect(flag := bench.plain(True, "bool"), bench.reals[flag])
     compiled = compile_model(bench.check(for_npu=True).content, TARGETS["ethos-u55"])
     assert len(schema.ModelT.InitFromPackedBuf(compiled.model).subgraphs[0].outputs) == 4
+
+
+def test_vela_takes_truth_values_at_the_ports_for_a_u55():
+    """Nothing here goes to the NPU, so Micro can run what Vela gives."""
+    bench = LiteBench()
+    keep, x = bench.plain([True, False, True], "bool"), bench.plain([1, 5, 7])
+    bench.case(ops.And(), keep, bench.case(ops.Greater(), x, bench.const(4)))
+    compiled = compile_model(bench.check(for_npu=True).content, TARGETS["ethos-u55"])
+    found = run_on_micro(compiled.model, bench.feeds, 2)
+    assert [each.dtype for each in found] == [bool, bool]
+    np.testing.assert_equal(found, [[False, True, True], [False, False, True]])
+
+
+def test_vela_takes_a_loop_of_unknown_length_for_a_u55():
+    bench = LiteBench()
+    bench.graph = recurrent_bench("int8").graph
+    compiled = compile_model(bench.write(for_npu=True).content, TARGETS["ethos-u55"])
+    assert {"WHILE", "ethos-u"} <= set(used_ops(read_model(compiled.model)))
+    for before, after in zip(
+        bench.model.subgraphs, read_model(compiled.model).subgraphs, strict=True
+    ):
+        types = [[g.tensors[i].type for i in (*g.inputs, *g.outputs)] for g in (before, after)]
+        assert types[0] == types[1]
