@@ -1,6 +1,6 @@
 """The options of a job, shared by the request, the command line and the library."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, Literal
 
 from pydantic import Field, ValidationError, model_validator
@@ -178,6 +178,10 @@ class Options(Strict):
         return self
 
 
+_WITH_SEVERAL_FORMS = ("min_sqnr_db", "verify_samples")
+_WRONG_FORM = ("_type", "literal_error")
+
+
 class InvalidOptions(TosaqError):
     """`fields` says what is wrong with each, by its dotted path, such as `rules.0.match`."""
 
@@ -193,12 +197,20 @@ def parse_options(given: Options | Mapping[str, Any] | str | None) -> Options:
             return Options.model_validate_json(given)
         return Options.model_validate(given or {})
     except ValidationError as error:
-        fields = {
-            ".".join(map(str, problem["loc"])) or "options": _plainly(problem)
-            for problem in error.errors()
-        }
-        raise InvalidOptions(fields) from None
+        raise InvalidOptions(_by_field(error.errors())) from None
 
 
-def _plainly(problem: Mapping[str, Any]) -> str:
-    return str(problem["msg"]).removeprefix("Value error, ")
+def _by_field(problems: Sequence[Mapping[str, Any]]) -> dict[str, str]:
+    """Pydantic faults each form that an option may take. The one that was meant speaks."""
+    found: dict[str, str] = {}
+    for problem in sorted(problems, key=lambda each: each["type"].endswith(_WRONG_FORM)):
+        path = [str(step) for step in problem["loc"]]
+        is_choice = len(path) > 1 and path[0] in _WITH_SEVERAL_FORMS
+        field = ".".join([path[0], *path[2:]] if is_choice else path) or "options"
+        if not (is_choice and any(key.partition(".")[0] == path[0] for key in found)):
+            text = problem["msg"].removeprefix("Value error, ")
+            text = text.replace("Input should", "it should").replace(
+                "Field required", "it is missing"
+            )
+            found.setdefault(field, text)
+    return found

@@ -61,7 +61,8 @@ def split_samples(job: Job, source: Source) -> Splits:
         return Splits(fit, search, judged, "evaluation", len(unseen), labels)
     if not fit:
         return Splits(fit, fit, random_samples(graph), "random")
-    if not (job.is_integer and job.options.has_goal and len(fit) >= _LEAST_TO_SPLIT):
+    searches = job.options.has_goal or job.options.has_budget
+    if not (job.is_integer and searches and len(fit) >= _LEAST_TO_SPLIT):
         # The costlier statistics learn from the first samples, so the last are judged first.
         return Splits(fit, fit, replace(fit, rows=fit.rows[::-1]), "calibration")
     count = min(max(len(fit) // 5, LEAST_JUDGED), len(fit) // 3, _MOST_HELD_OUT)

@@ -9,12 +9,13 @@ from ir.builder import Builder
 from ir.graph import Graph, Op, Value
 from ir.rewrite import erase_dead
 from ir.types import Array, Quantization, TensorType, quantized
-from quant.float_model import FloatModel, float_layers
+from quant.float_model import FloatModel, float_layers, is_lookup_table
 from quant.plan.groups import activations
-from quant.plan.plan import ChannelFactors, Plan
+from quant.plan.plan import ChannelFactors, Plan, ScaleGroup, covering
 from quant.plan.weights import least_scales, nearest_codes, weight_type
 
 _BIAS_DTYPE = {"int8": "int32", "int16": "int64"}
+_MOST_WIDE_TABLE_ELEMENTS = 1 << 16  # widening this many costs 64 KiB
 
 
 def materialize(model: FloatModel, plan: Plan) -> Graph:
@@ -105,7 +106,7 @@ def store_constants(graph: Graph, plan: Plan) -> Counter[str]:
     counts: Counter[str] = Counter()
     for value in list(activations(graph)):
         if isinstance(value.op, ops.Const) and value.name in plan.group_of:
-            value.type = plan.group_of[value.name].type.with_shape(value.shape)
+            value.type = _stored_type(value, plan.group_of[value.name]).with_shape(value.shape)
             value.op.store(value.type.encode(np.nan_to_num(value.op.data)))
             counts["constant"] += 1
     for layer in [op for op in graph.walk() if isinstance(op, ops.Weighted)]:
@@ -115,6 +116,15 @@ def store_constants(graph: Graph, plan: Plan) -> Counter[str]:
     if left := [value for value in activations(graph) if not value.type.quant]:
         raise RuntimeError(f"still in float: {[_layer_of(value) for value in left]}")
     return counts
+
+
+def _stored_type(constant: Value, group: ScaleGroup) -> TensorType:
+    """A large embedding table is weights, and stays int8 although the rows read from it widen."""
+    is_table = is_lookup_table(constant) and constant.type.size > _MOST_WIDE_TABLE_ELEMENTS
+    if not is_table or group.dtype == "int8" or group.fixed:
+        return group.type
+    table = np.nan_to_num(_data(constant))
+    return covering("int8", float(table.min()), float(table.max()))
 
 
 def _layer_of(value: Value) -> str:

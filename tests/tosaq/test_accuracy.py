@@ -11,6 +11,7 @@ from tests.tflite_files import LiteFile, options, run_on_litert
 from tests.tosaq.models import (
     convert,
     decibels,
+    dense,
     images,
     judged,
     on_reference_model,
@@ -204,3 +205,15 @@ def test_a_method_that_changes_the_float_results_is_caught_in_any_job(cnn, monke
     result = convert(cnn, effort="fast", passes={"equalize-channels": "enabled"})
     assert "would change this model's float" in warned(result)["method_dropped"]["detail"]
     assert result.artifacts["model.tosa"] == convert(cnn, effort="fast").artifacts["model.tosa"]
+
+
+@pytest.mark.parametrize("chosen", [{"min_sqnr_db": 60}, {"scheme": "int16x8"}])
+def test_an_embedding_table_stays_int8_when_activations_widen(tmp_path, chosen):
+    rng, file = np.random.default_rng(0), LiteFile()
+    table, ids = rng.normal(size=(4000, 32)).astype("float32"), file.input("ids", (8,), "int32")
+    x = file.op("GATHER", table, ids, options=options("Gather"), name="embed", shape=(8, 32))
+    path = file.save(tmp_path / "m", dense(file, x, rng.normal(size=(4, 32)), name="y"))
+    samples = rng.integers(0, 4000, (60, 8)).astype("int32")
+    result, fed = convert(path, samples, **chosen), [{"ids": sample} for sample in samples[:8]]
+    assert result.report["model"]["tosa_bytes"] < 1.1 * table.size
+    assert decibels(run_on_litert(path, fed), on_reference_model(result, fed)) > 35

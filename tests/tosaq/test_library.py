@@ -130,3 +130,33 @@ def test_preprocess_beside_arrays_is_not_ignored_in_silence(cnn):
     chosen = {"scheme": "float32", "preprocess": steps}
     result = tosaq.quantize(cnn, options=chosen, evaluation=images(2))
     assert "preprocess" in warned(result)["option_ignored"]["detail"]
+
+
+@pytest.mark.parametrize(
+    ("given", "fields"),
+    [
+        ({"min_sqnr_db": 500}, {"min_sqnr_db": "it should be less than or equal to 120"}),
+        ({"min_sqnr_db": {"y": 0}}, {"min_sqnr_db.y": "it should be greater than 0"}),
+        ({"verify_samples": -1}, {"verify_samples": "it should be greater than or equal to 0"}),
+        ({"states": [{"input": "h"}]}, {"states.0.output": "it is missing"}),
+    ],
+)
+def test_a_wrong_option_gets_one_sentence_at_its_field(cnn, given, fields):
+    with pytest.raises(tosaq.TosaqError) as refusal:
+        tosaq.quantize(cnn, options=given)
+    assert refusal.value.fields == fields
+
+
+@pytest.mark.parametrize("priority", [201, 405, 455, 515, 525, 595, 615])
+def test_a_users_pass_keeps_its_priority_and_its_changes_reach_the_file(
+    cnn, own_registry, priority
+):
+    def rename(graph):
+        for op in graph.walk():
+            op.layer = op.layer.replace("net/stem", "renamed")
+
+    tosaq.register_pass("rename", rename, priority=priority)
+    result = convert(cnn)
+    assert [each["name"] for each in result.report["passes"]].count("rename") == 1
+    assert b"renamed" in result.artifacts["model.tosa.mlir"]
+    assert b"net/stem" not in result.artifacts["model.tosa.mlir"]

@@ -37,11 +37,15 @@ def quantize(graph: Graph, lowering: Lowering) -> Counter[str]:
 def legalize_to_tosa(graph: Graph, lowering: Lowering) -> Counter[str]:
     """Converts every op to TOSA 1.0, and checks that nothing else is left."""
     job, source = lowering.conversion.job, lowering.conversion.source
-    was_uint8 = bool(source.file.selection and source.file.selection.has_uint8_codes)
     is_quantized = source.dtype is not None
     int4 = stores_int4(job) and bool(lowering.plan and lowering.plan.weights)
     return legalize(
-        graph, job.target, job.options.rounding, is_quantized, was_uint8=was_uint8, int4=int4
+        graph,
+        job.target,
+        job.options.rounding,
+        is_quantized,
+        was_uint8=source.has_uint8_codes,
+        int4=int4,
     )
 
 
@@ -55,6 +59,7 @@ def lower_for_a_trial(
 ) -> tuple[Artifact, Mapping[str, str]]:
     """Uses up a materialized graph. It runs the job's own passes, but shows them to nobody.
 
+    A user's pass that keeps the meaning would change no score, so it sees only the final graph.
     A .tflite comes with the layer that writes each tensor, which a TOSA file holds itself.
     """
     job, lowering = conversion.job, Lowering(conversion, plan)
@@ -62,7 +67,7 @@ def lower_for_a_trial(
     def run(after: float, until: float) -> None:
         for each in pipeline:
             is_enabled = job.options.passes.get(each.name, "enabled") == "enabled"
-            if after < each.priority <= until and is_enabled:
+            if after < each.priority <= until and is_enabled and not each.keeps_meaning:
                 each.run(graph, lowering)
 
     run(PLANNED, QUANTIZED)
