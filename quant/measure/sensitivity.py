@@ -37,6 +37,7 @@ class Projection:
     samples: Subset
     workers: Workers
     is_parallel: bool
+    like: "Projection | None" = None  # of a graph with the same outputs, which spares a run
 
     def mean_of(self, measure: Measure, stage: str, count: int) -> dict[str, Array]:
         """Over the first `count` samples."""
@@ -69,6 +70,8 @@ class Projection:
     @cached_property
     def _scales(self) -> dict[str, tuple[Array, float]]:
         """By output: each element's weight, and that of the softened logits before a softmax."""
+        if self.like:
+            return self.like._scales
         ends, logits = self._ends, logits_of(self.graph)
         is_own = {name: value is ends.get(name) for name, value in results_of(self.graph).items()}
         columns = columns_of(ends, (part for part in parts_of(self.graph) if is_own[part.output]))

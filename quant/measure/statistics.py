@@ -172,6 +172,9 @@ class Statistics:
     @cached_property
     def mean_inputs(self) -> dict[str, Array]:
         """Of what the layers read, element by element: [even or odd samples, *shape]."""
+        if self.unscaled:
+            means = self.unscaled.mean_inputs.items()
+            return {name: x * self.factors.of.get(name, np.float32(1)) for name, x in means}
         shapes = {op.x.name: op.x.shape for op in self.layers.values()}
         sums = {name: np.zeros((2, *shape), np.float32) for name, shape in shapes.items()}
         counts = {name: np.zeros(2, np.float32) for name in shapes}
@@ -189,7 +192,8 @@ class Statistics:
 
     @cached_property
     def projection(self) -> Projection:
-        return Projection(self.graph, self.samples, self.workers, self.cost.is_parallel)
+        like = self.unscaled.projection if self.unscaled else None
+        return Projection(self.graph, self.samples, self.workers, self.cost.is_parallel, like)
 
     @property
     def backward_samples(self) -> int:

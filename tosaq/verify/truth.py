@@ -7,10 +7,12 @@ from typing import Literal
 from ir import ops
 from ir.errors import TosaqError
 from ir.importers.tflite.litert import LiteRtModel
+from ir.rewrite import apply_rules
 from ir.types import Array
 from quant.float_model import results_of
 from quant.measure.runner import Runner
 from quant.measure.samples import Subset, fed_names
+from quant.prepare.prepare_lifting import fold_constant
 from tosaq.job import Job
 from tosaq.stages.source import Source
 from tosaq.verify.judging import Truth
@@ -47,7 +49,9 @@ def _results(source: Source, outputs: Mapping[str, Array]) -> dict[str, Array]:
 
 
 def _on_imported_graph(source: Source, samples: Subset) -> Truth:
-    runner, names = Runner(source.imported), source.imported.output_names
+    graph = source.imported.clone()
+    apply_rules(graph, [fold_constant])  # XNNPACK takes a layer only if its weights are constants
+    runner, names = Runner(graph), graph.output_names
 
     def run(row: int) -> dict[str, Array]:
         outputs = runner.run(list(_files_inputs(source, samples, row).values()))
