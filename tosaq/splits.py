@@ -23,7 +23,7 @@ from tosaq.stages.source import Source
 from tosaq.uploads.samples import Port, Samples, SampleSource
 
 LEAST_JUDGED = 32  # these give a typical output's SQNR to about a decibel
-_LEAST_TO_SPLIT, _MOST_HELD_OUT = 6, 200
+_LEAST_TO_SPLIT, _MOST_HELD_OUT = 6, 200  # two can be spared of six; 200 give a narrow margin
 _RANDOM_SAMPLES, _RANDOM_BYTES = 16, 1 << 24
 
 

@@ -11,7 +11,7 @@ from ir.graph import Graph, Op, Value
 from ir.types import Array
 from quant.plan.plan import EVERYTHING
 
-_GRID = 4097
+_GRID = 4097  # sixteen points to each of int8's steps, and both ends
 
 
 def bound_values(graph: Graph, known: dict[str, ops.Bounds]) -> dict[str, ops.Bounds]:

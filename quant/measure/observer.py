@@ -14,7 +14,7 @@ from quant.measure.workers import Workers
 
 Summary = TypeVar("Summary")
 
-_JOINED_ELEMENTS = 1 << 18
+_JOINED_ELEMENTS = 1 << 18  # a megabyte, which still fits the cache
 
 
 def observe(

@@ -10,7 +10,7 @@ import numpy as np
 from ir.types import Array
 from quant.measure.parts import Part
 
-MOST_DB = 120.0
+MOST_DB = 120.0  # about what float32 itself holds
 ONE_SIDED, TWO_SIDED = 1.645, 1.96  # standard errors for 95%
 _LEAST_SPREAD = 1.0  # of the noise; a handful that happen to agree prove little
 _UNLIKE_POWER = 16  # a part with a quarter of another's size has two bits fewer

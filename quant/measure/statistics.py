@@ -22,11 +22,11 @@ from quant.plan.materialize import scaled_graph
 from quant.plan.plan import UNSCALED, ChannelFactors
 
 HISTOGRAM_BINS = 2048  # eight to each of int8's steps
-_HISTOGRAM_VALUES_A_SAMPLE = 1 << 14
+_HISTOGRAM_VALUES_A_SAMPLE = 1 << 14  # eight to a bin
 # Bias correction holds one tensor of each sample at once; this many elements are 128 MB.
 _MOST_HELD_ELEMENTS = 1 << 25
-_LEAST_SAMPLES, _MOST_SAMPLES = 16, 256
-_LEAST_BACKWARD_SAMPLES = 6
+_LEAST_SAMPLES, _MOST_SAMPLES = 16, 256  # bounds on time, and not tuned
+_LEAST_BACKWARD_SAMPLES = 6  # what the default effort can afford on a large CNN
 
 
 @dataclass(frozen=True)

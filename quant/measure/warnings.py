@@ -15,7 +15,7 @@ _FEW_SAMPLES = 20  # below this, one unseen sample in ten passes an extreme
 _OUTLIER_RATIO = 3  # costs the other samples more than a bit and a half
 _UNLIKE_RATIO = 16  # four of int8's bits
 _SPREAD_RATIO = 5  # data sets differ by less; a forgotten 1/255 by far more
-_BATCH_NORM_SAMPLES = 8
+_BATCH_NORM_SAMPLES = 8  # enough to see a factor of five
 
 
 def about_samples(statistics: Statistics, dtype: str, warn: Warn) -> None:

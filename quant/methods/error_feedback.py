@@ -8,7 +8,7 @@ from ir.types import Array
 from quant.plan.plan import RoundedWeights
 
 _BLOCK = 64  # taps whose errors are passed on in one matrix product
-_FEW_TAPS = 32
+_FEW_TAPS = 32  # covers 5x5 depthwise filters and a first layer's 3x3x3
 _SLACKS = np.linspace(1, 1.15, 16)  # beyond 15%, a wider step costs more than luck wins
 
 

@@ -27,7 +27,7 @@ from quant.plan.materialize import materialize, set_constant, shift_bias
 from quant.plan.plan import Plan, RoundedWeights
 from quant.plan.weights import is_per_tensor, largest_code, weight_scales, weight_type
 
-_MOST_SAMPLES = 128
+_MOST_SAMPLES = 128  # a bound on its time, as each runs through two graphs
 _RIDGE = 6  # times the taps for each row; 4 and 16 did alike, and 1 lost up to 0.5 dB
 _DAMPING = 0.01  # of the mean diagonal, as in GPTQ
 

@@ -11,7 +11,7 @@ from quant.plan.plan import Plan
 INT4_BITS = 4
 # Half of the accumulator's range is the bias's, and half the products'.
 _INT32_ROOM = 2.0**30
-_BLOCK = 1 << 20
+_BLOCK = 1 << 20  # weights that are rounded at once: a few megabytes
 _CLIPPINGS = np.linspace(1, 0.3, 15)  # of a channel's peak; at 2 bits the best is near 0.4
 
 

@@ -15,7 +15,7 @@ from tosaq.search.widening import widened
 
 _SHOWN_BINS = 64
 _WORTH_A_TRIAL_DB = 2  # a smaller promise misleads nobody by much
-_MOST_TRIALS = 3
+_MOST_TRIALS = 3  # seldom do more layers promise that much
 
 
 def diagnose(trials: Trials, plan: Plan) -> dict[str, Finding]:

@@ -18,7 +18,7 @@ from tosaq.verify.verification import Judgement, Verifier
 
 # The search's samples are seen ones, and the check's are others, so it leaves room for both.
 _SEARCH_ERRORS = ONE_SIDED + 1
-_NOT_WORTH_IT_DB = 0.3
+_NOT_WORTH_IT_DB = 0.3  # a twentieth of a bit
 _STEPS = 32  # the bisection stops at this share of the ranking
 
 

@@ -9,8 +9,8 @@ from quant.methods.min_max import min_max
 from quant.plan.plan import Plan
 from tosaq.search.trials import Trials
 
-_LEAST_TO_HOLD_OUT = 12
-_NOTICEABLE_DB = 0.2
+_LEAST_TO_HOLD_OUT = 12  # so that three are left to judge on
+_NOTICEABLE_DB = 0.2  # another draw of the samples moves a figure by more
 _SLOW = "round-with-feedback"  # and it hardly changes which ranges are best
 
 

@@ -20,7 +20,7 @@ from tosaq.verify.judging import compare_on
 
 Lower = Callable[[Graph, Plan], Artifact]
 
-_LEAST_SAMPLES, _MOST_SAMPLES = 8, 400
+_LEAST_SAMPLES, _MOST_SAMPLES = 8, 400  # bounds on time and memory, and not tuned
 _LEAST_STREAM = 64  # steps, for errors to build up in a state
 
 

@@ -35,7 +35,7 @@ from tosaq.stages.driver import PLANNED, Driver
 from tosaq.stages.lowering import lower_for_a_trial
 from tosaq.verify.artifact import Artifact
 
-_SECONDS_OF_A_GOALS_TRIAL = 1
+_SECONDS_OF_A_GOALS_TRIAL = 1  # by the cost model; a search takes about ten trials
 
 
 @dataclass(frozen=True)

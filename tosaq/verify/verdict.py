@@ -10,7 +10,7 @@ Report = Mapping[str, Any]
 _GOOD_DB = 20  # the error is then a tenth of the signal
 _BAD_DROP, _DOUBTFUL_DROP = 5, 2  # points of top-1
 _BAD_AGREEMENT, _DOUBTFUL_AGREEMENT = 75, 90  # percent
-_LEAST_SAMPLES = 8
+_LEAST_SAMPLES = 8  # from fewer, one odd sample decides the figure
 _EXACT_DB = 60  # no number of samples would bring this down to a doubt
 _SAMPLES = {"held_out": "held-out calibration"}
 
