@@ -128,7 +128,7 @@ def _note_tflite(selection: Selection, options: Options, found: Inspection) -> N
 
 def _note_saved_model(graph: Graph, options: Options, found: Inspection) -> None:
     """Each clean-up pass refines this, until the source's own ops and ports are gone."""
-    ports: dict[str, source.Port] = graph.metadata["inputs"]
+    ports: dict[str, source.DeclaredType] = graph.metadata["inputs"]
     found.inputs = [_input(name, *port, False, options) for name, port in ports.items()]
     found.outputs = list(graph.metadata["outputs"])
     found.ops = dict(Counter(filter(None, map(source.kind, graph.walk()))).most_common())

@@ -23,10 +23,8 @@ def warn_about_decisions(statistics: Statistics, plan: Plan, whole: set[Value], 
     deciders: defaultdict[str, list[Op]] = defaultdict(list)
     inputs = {value.name for value in model.graph.body.args}
     for op in filter(exactness.decides, model.graph.walk()):
-        x, *others = [value for value in op.operands if not isinstance(value.op, ops.Const)] or [
-            None
-        ]
-        if x is None or others or (group := plan.group_of.get(x.name)) is None:
+        computed = [value for value in op.operands if not isinstance(value.op, ops.Const)]
+        if len(computed) != 1 or (group := plan.group_of.get((x := computed[0]).name)) is None:
             continue
         is_strict = exactness.rounds(op) or isinstance(op, ops.Equal) or x in whole
         if is_strict or not inputs.isdisjoint(group.names):

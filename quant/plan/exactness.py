@@ -38,7 +38,7 @@ def compared_constant(op: Op) -> Value | None:
 
 def compares_with_nonzero(op: Op) -> bool:
     constant = compared_constant(op)
-    return constant is not None and bool(np.any(ops.constant(constant)))
+    return constant is not None and bool(np.asarray(ops.constant(constant)).any())
 
 
 def jumps(op: Op) -> bool:

@@ -7,7 +7,7 @@ from dataclasses import replace
 from ir.errors import TosaqError
 from ir.graph import Graph, Value
 from ir.importers.request import ImportRequest, unread_start
-from ir.importers.savedmodel.source import STORED_AS, Port, Provenance
+from ir.importers.savedmodel.source import STORED_AS, DeclaredType, Provenance
 from ir.importers.savedmodel.support import refuse_unsupported
 from ir.types import UNKNOWN, TensorType, quantized
 
@@ -65,7 +65,7 @@ def _unknown(graph: Graph, option: str, name: str, offered: list[str]) -> TosaqE
 
 def bind_interface(graph: Graph, request: ImportRequest) -> Counter[str]:
     """Checks that every op and type is supported, and gives the inputs names and static types."""
-    ports: dict[str, Port] = graph.metadata["inputs"]
+    ports: dict[str, DeclaredType] = graph.metadata["inputs"]
     args = dict(zip(ports, graph.body.args, strict=True))
     if request.outputs or request.inputs:  # inputs that only the rest of the model read go with it
         idle = {name for name, arg in args.items() if not arg.uses}

@@ -18,7 +18,7 @@ from ir.importers.savedmodel import protos, source
 from ir.importers.savedmodel.checkpoint import Checkpoint
 from ir.importers.savedmodel.protos import Proto
 from ir.importers.savedmodel.saver import Place, checkpoint_places
-from ir.importers.savedmodel.source import Port, damaged, too_large
+from ir.importers.savedmodel.source import DeclaredType, damaged, too_large
 from ir.importers.savedmodel.support import SUPPORTED
 from ir.types import UNKNOWN, Array, TensorType
 
@@ -82,7 +82,7 @@ def _tensors(ports: Mapping[str, Proto]) -> dict[str, str]:
     return {name: ports[name].name for name in sorted(ports)}
 
 
-def _port(info: Proto, nodes: Mapping[str, Proto]) -> Port:
+def _port(info: Proto, nodes: Mapping[str, Proto]) -> DeclaredType:
     """A signature built by hand may say less than its placeholder."""
     shape = protos.open_shape(info.tensor_shape) if info.HasField("tensor_shape") else None
     node, dtype = nodes.get(split_tensor(info.name)[0]), info.dtype
@@ -90,7 +90,7 @@ def _port(info: Proto, nodes: Mapping[str, Proto]) -> Port:
         dtype = dtype or node.attr["dtype"].type
         if shape is None and "shape" in node.attr:
             shape = protos.open_shape(node.attr["shape"].shape)
-    return Port(protos.dtype_name(dtype), shape)
+    return DeclaredType(protos.dtype_name(dtype), shape)
 
 
 def split_tensor(tensor: str) -> tuple[str, str, int]:
@@ -143,7 +143,7 @@ class Model:
             sorted(function.control_ret.values()),
         )
 
-    def declared(self, origin: source.Origin, index: int) -> Port | None:
+    def declared(self, origin: source.Origin, index: int) -> DeclaredType | None:
         """A result of a node that was read. Nothing tells the type of a custom op's."""
         node = self.read_nodes[origin[-2] if origin[1:] else ""][origin[-1]]
         types = protos.result_types(node) if protos.schema(node.op) else []
@@ -151,7 +151,7 @@ class Model:
             return None
         shapes = node.attr["_output_shapes"].list.shape if "_output_shapes" in node.attr else ()
         shape = protos.open_shape(shapes[index]) if index < len(shapes) else None
-        return Port(protos.dtype_name(types[index][2]), shape)
+        return DeclaredType(protos.dtype_name(types[index][2]), shape)
 
     def spend(self, tensors: int, stored_bytes: int = 0) -> None:
         limits = self.request.limits

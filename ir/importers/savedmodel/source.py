@@ -46,7 +46,7 @@ STORED_AS = {
 }
 
 
-class Port(NamedTuple):
+class DeclaredType(NamedTuple):
     """A signature's input, as `graph.metadata["inputs"]` holds it by name."""
 
     dtype: str
@@ -73,7 +73,7 @@ class Provenance(AnyProvenance):
         assert isinstance(graph.provenance, Provenance)
         return graph.provenance
 
-    def port(self, value: Value) -> Port | None:
+    def port(self, value: Value) -> DeclaredType | None:
         """Its type and shape as the file declares them, if it does."""
         tensor = self.tensors.get(value.name)
         return tensor and self.model.declared(*tensor)

@@ -6,7 +6,6 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-import flatbuffers
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 from ai_edge_litert.interpreter import Interpreter
@@ -17,6 +16,7 @@ from ir.graph import Graph, Value
 from ir.importers.tflite import kernels
 from ir.importers.tflite.file import Subgraph, Tensor
 from ir.importers.tflite.selection import Selection
+from ir.tflite_writer import pack
 from ir.types import Array, Shape, TensorType, quantized
 
 
@@ -136,10 +136,7 @@ class _Packer:
         graphs[0].outputs = list(dict.fromkeys(self.outputs))
 
     def content(self) -> bytes:
-        weights = sum(len(buffer.data) for buffer in self._model.buffers[1:])
-        builder = flatbuffers.Builder(weights + weights // 16 + (1 << 20))
-        builder.Finish(self._model.Pack(builder), b"TFL3")
-        return bytes(memoryview(builder.Bytes)[builder.Head() :])
+        return pack(self._model)
 
     def _subgraph(
         self, selection: Selection, graph: Subgraph, inputs: list[Tensor], outputs: list[Tensor]
