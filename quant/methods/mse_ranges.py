@@ -14,6 +14,9 @@ from quant.measure.statistics import Histogram, Statistics
 from quant.plan.plan import Plan, ScaleGroup
 
 _SHARES = np.linspace(1, 0.2, 33)  # of each end of the range that are tried
+# In standard deviations. A model with a layer that matters only so far from its mean looks for rare
+# events, and the extremes are its signal: clipping cost a detector's scores 1 to 3 dB.
+_RARE_EVENTS = 3
 
 
 def mse_ranges(
@@ -28,6 +31,8 @@ def mse_ranges(
     Inputs, outputs and logits keep their extremes, unless a rule says otherwise. Without
     `everywhere`, only the layers that a rule names are clipped.
     """
+    if everywhere and max(statistics.importance.atypical.values(), default=0) > _RARE_EVENTS:
+        everywhere = False
     scaled = statistics.under(plan.factors)
     logits = {value.name for value in logits_of(model.graph).values()}
 

@@ -93,3 +93,16 @@ def test_a_long_rows_small_probabilities_get_a_product_of_their_own():
     assert after(split, graph).count("matmul") == 2
     planned = Planned(graph, draw)
     assert planned.decibels(planned.first) > plain.decibels(plain.first) + 10
+
+
+def test_a_model_that_looks_for_rare_events_keeps_its_extremes():
+    def is_clipped(bias):
+        def forward(b, x):
+            weights, shift = b.const(np.full((2, 8), 1.5)), b.const(np.full(2, bias))
+            return b.emit(ops.Sigmoid(), b.emit(ops.Dense(), b.emit(ops.Abs(), x), weights, shift))
+
+        planned = Planned(build(forward, (2048, 8)), lambda rng, shape: rng.laplace(size=shape))
+        return planned.apply(mse_ranges, clip_weight=0.1) != planned.first
+
+    assert is_clipped(-12.0)
+    assert not is_clipped(-45.0)
