@@ -1,17 +1,16 @@
-"""SQNR, time and memory at each effort, and for a goal, on your own model.
+"""The worst output's SQNR, time and memory at each effort, and for a goal, on your own model.
 
 python -m benchmarks.accuracy MODEL CALIBRATION EVALUATION [--goal 30]
 """
 
 import argparse
-import statistics
 from pathlib import Path
 
 from benchmarks.measure import Measured, measure
 
 
 def row(name: str, found: Measured, seconds: float) -> str:
-    sqnr = statistics.mean(found.report["verification"]["sqnr_db"].values())
+    sqnr = found.report["verification"]["worst"]["sqnr_db"]
     goal, share = found.report["goal"], found.report["model"]["int16_share"]
     return (
         f"{name:9} {sqnr:5.1f} dB {seconds:6.1f} s {found.peak_gb:5.2f} GB  int16 {share:4.0%}"
@@ -28,8 +27,7 @@ def main() -> None:
     parser.add_argument("--goal", type=float, help="in dB, judged on held-out calibration samples")
     given = parser.parse_args()
     for effort in given.efforts:
-        options = {"effort": effort, "verify_samples": 10**6}
-        found = measure(given.model, given.calibration, options, given.evaluation)
+        found = measure(given.model, given.calibration, {"effort": effort}, given.evaluation)
         print(row(effort, found, found.to_artifacts), flush=True)
     if given.goal:
         found = measure(
