@@ -8,6 +8,7 @@ import tensorflow as tf
 from ai_edge_litert.interpreter import Interpreter
 from tensorflow.lite.python.convert_phase import ConverterError
 
+from ir.importers.savedmodel.reference_graph import keep_from_onednn
 from tests.generated.graphs import build
 from tests.generated.network import ROUNDED, WEIGHTS, Network
 from tests.tensorflow_models import draw, rows, save_function, sqnr_db, stacked, v1
@@ -59,17 +60,15 @@ def make_case(seed, folder):
     if form == "int8_tflite" and (nodes.library.function or options["scheme"] != "int8"):
         form = "graph"  # the converter's calibration is not to be trusted with control flow
     taps = [node.name for node in nodes.node if _is(node, ROUNDED)]
-    with _session(graph) as session:
-        truth, seen = _run(session, outputs, unseen), _run(session, taps, calibration)
-        if form == "graph":
+    if form == "graph":
+        with v1.Session(graph=graph) as session:
             saver = v1.saved_model.Builder(str(path))
             signature = {"serving_default": v1.saved_model.predict_signature_def(fed, outputs)}
             saver.add_meta_graph_and_variables(session, ["serve"], signature)
             saver.save()
-    with tf.Graph().as_default() as graph:
-        bits = 16 if options["scheme"] == "int16x8" else 8
-        tf.import_graph_def(_rounded(nodes, seen, bits), name="")
-    with _session(graph) as session:
+    with _session(nodes) as session:
+        truth, seen = _run(session, outputs, unseen), _run(session, taps, calibration)
+    with _session(_rounded(nodes, seen, 16 if options["scheme"] == "int16x8" else 8)) as session:
         plain = _run(session, outputs, unseen)
     if form != "graph":
         save_function(path, lambda **given: build(seed, lambda k, _: given[k]).outputs, net.inputs)
@@ -110,8 +109,12 @@ def _through_the_converter(case):
     return replace(case, path=path, plain=got if is_quantized else case.plain)
 
 
-def _session(graph):
-    config = v1.ConfigProto(inter_op_parallelism_threads=-1, intra_op_parallelism_threads=1)
+def _session(nodes):
+    for node in nodes.node:
+        keep_from_onednn(node)
+    with tf.Graph().as_default() as graph:
+        tf.import_graph_def(nodes, name="")
+    config = v1.ConfigProto(inter_op_parallelism_threads=-1)
     config.graph_options.rewrite_options.disable_meta_optimizer = True
     return v1.Session(graph=graph, config=config)
 

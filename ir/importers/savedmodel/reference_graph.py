@@ -83,6 +83,7 @@ class ReferenceGraph:
         for name in like.attr:
             if not name.startswith("_"):
                 node.attr[name].CopyFrom(like.attr[name])
+        keep_from_onednn(node)
         node.input.extend(e.in_graph if target.args is None else e.in_function for e in operands)
         node.input.extend(f"^{name}" for name in dict.fromkeys(after))
         return node, [
@@ -324,6 +325,18 @@ class ReferenceGraph:
             branch.attr["Tcond"].type = passed[0].dtype
         copy, results = self._add(target, branch, passed, after)
         return [x and result for x, result in zip(given, results, strict=True)], [copy.name]
+
+
+def keep_from_onednn(node: Proto) -> None:
+    """Gives a batched product the op that TensorFlow does not hand to oneDNN.
+
+    With AVX-512, oneDNN writes past its buffer for shapes such as [2, 1, 11, 8] by [8, 8].
+    """
+    if node.op == "BatchMatMulV2" and node.attr["T"].type == types_pb2.DT_FLOAT:
+        node.op = "BatchMatMulV3"
+        del node.attr["T"]
+        for name in ("Ta", "Tb", "Tout"):
+            node.attr[name].type = types_pb2.DT_FLOAT
 
 
 def _node(op: str, **types: int) -> Proto:
