@@ -1,8 +1,9 @@
 """Cross-layer equalization: small channels are scaled up into their tensor's range, and back after.
 
 A factor s divides a channel's rounding noise by s, and multiplies by s the noise from the weights
-that read it. Both are weighed by what they do to the outputs, and each class takes the s with the
-least sum, as far as its headroom allows. See Nagel et al., "Data-Free Quantization Through Weight
+that read it. Where those weights are their filters' largest, it also makes the filters' steps
+finer. All are weighed by what they do to the outputs, and each class takes the s with the least
+sum, as far as its headroom allows. See Nagel et al., "Data-Free Quantization Through Weight
 Equalization and Bias Correction" (2019). Behind a transformer's norms this moves the outliers into
 the weights, as SmoothQuant does (Xiao et al., 2022).
 """
@@ -30,6 +31,9 @@ _LARGEST_FACTOR = 32  # five bits; a channel that small is more likely one that 
 # If a channel's tail is exponential, its extreme grows with the logarithm of the values seen. From
 # about this many on, what unseen values lose past that extreme is less than int8's rounding.
 _ENOUGH_VALUES = 15_000
+# A filter's largest weight sets its step. A norm of this power stands in for it, as it is smooth.
+_POWER = 8
+_ROUNDS = 10  # each leaves at most 0.6 of the way, so the factors end within 2%
 _SHORT_SIDES = (0, 1 / 32, 1 / 12, 1 / 6, 1 / 3, 2 / 3, 1)  # as shares of the long side
 
 
@@ -49,10 +53,7 @@ def equalization(
     for lookup in (op for op in classes.sources if isinstance(op, ops.Gather)):
         extremes[lookup.result.name] = Extremes.of(np.asarray(ops.constant(lookup.operands[0])))
     most = _headroom(classes, plan, extremes, statistics, reach) ** reach
-    factors = np.ones(classes.count)
-    for _ in range(2):  # the weights' own scales move with the factors
-        wanted = _balance(classes, plan, statistics.importance, factors)
-        factors = np.clip(wanted, 1, most.clip(1, _LARGEST_FACTOR))
+    factors = _balance(classes, plan, statistics.importance, most.clip(1, _LARGEST_FACTOR))
     scaled = {value.name: factors[each].astype(np.float32) for value, each in classes.of.items()}
     scaled = {name: each for name, each in scaled.items() if (each > 1).any()}
     if not scaled:
@@ -149,20 +150,55 @@ def _extremes_of(
     return Extremes(np.nan_to_num(low[own], nan=-np.inf), np.nan_to_num(high[own], nan=np.inf))
 
 
-def _balance(classes: ChannelClasses, plan: Plan, importance: Importance, factors: Array) -> Array:
-    """The output error is a / s² + b s², which is least where s is the fourth root of a / b."""
-    from_rounding, from_weights = np.zeros(classes.count), np.zeros(classes.count)
+def _balance(classes: ChannelClasses, plan: Plan, importance: Importance, most: Array) -> Array:
+    """The output error is a / s² + b s², which is least where s is the fourth root of a / b.
+
+    The readers' steps move with the factors, so a and b do, and each round goes part of the way.
+    """
+    from_rounding = np.zeros(classes.count)
     for value, each in classes.of.items():
         if value.name in importance.of_channels and not (value.op and value.op.passed_on):
             step = planned_type(value, plan).scale
             np.add.at(from_rounding, each, importance.of_channels[value.name] * step**2)
-    for layer in classes.sinks:
-        inputs, name = classes.of.get(layer.x), layer.result.name
+    readers = [
+        (classes.of[layer.x], _Reader(layer, importance))
+        for layer in classes.sinks
         # A depthwise filter's own scale takes the factor at no cost.
-        if inputs is None or layer.weights.shape[-1] == 1 or name not in importance.of_inputs:
-            continue
-        weights, filters = np.abs(by_input_channel(layer)), importance.of_filters[name]
-        steps = (weights.max(2) / factors[inputs].reshape(len(weights), 1, -1)).max(2).ravel() / 127
-        mean_square = (steps**2 * filters).sum() / max(filters.sum(), 1e-60)
-        np.add.at(from_weights, inputs, importance.of_inputs[name] * mean_square)
-    return np.asarray((from_rounding / from_weights.clip(1e-60)) ** 0.25)
+        if layer.x in classes.of
+        and layer.weights.shape[-1] > 1
+        and layer.result.name in importance.of_inputs
+    ]
+    factors = np.ones(classes.count)
+    for _ in range(_ROUNDS):
+        falling, rising = from_rounding.copy(), np.zeros(classes.count)
+        for inputs, reader in readers:
+            by_steps, by_inputs = reader.errors(factors[inputs])
+            np.add.at(falling, inputs, by_steps)
+            np.add.at(rising, inputs, by_inputs)
+        wanted = (falling / rising.clip(1e-60)) ** 0.25
+        factors = np.clip(factors * (wanted / factors) ** (4 / (2 + _POWER)), 1, most)
+    return factors
+
+
+class _Reader:
+    """What the rounding of a layer's weights does to the outputs, as its inputs are scaled."""
+
+    def __init__(self, layer: ops.Weighted, importance: Importance) -> None:
+        weights = np.abs(by_input_channel(layer)).max(2)
+        largest = weights.max(2, keepdims=True).clip(1e-30)
+        # Smaller weights cannot become the largest, and their powers would underflow.
+        self._powers = (weights / largest).clip(0.5 / _LARGEST_FACTOR) ** _POWER
+        self._sums = self._powers.sum(2, keepdims=True)
+        filters = importance.of_filters[layer.result.name].reshape(largest.shape)
+        self._noise = (largest.astype(float) / 127) ** 2 * filters / max(filters.sum(), 1e-60)
+        self._inputs = importance.of_inputs[layer.result.name]
+
+    def errors(self, factors: Array) -> tuple[Array, Array]:
+        """Each input channel's a and b. A channel whose weights set a filter's step has an a."""
+        shrunk = (factors**-_POWER).astype(np.float32).reshape(len(self._powers), -1, 1)
+        sums = self._powers @ shrunk
+        noise = self._noise * (sums / self._sums) ** (2 / _POWER)
+        total = max(noise.sum(), 1e-60)
+        shares = (noise / total / sums).astype(np.float32).swapaxes(1, 2) @ self._powers
+        error = total * (self._inputs * factors**2).sum()
+        return error * shares.ravel() * factors ** (2 - _POWER), self._inputs * total
