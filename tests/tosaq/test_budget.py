@@ -38,6 +38,11 @@ def smaller(heavy, full):
     return convert(heavy, None, events.append, max_flash_kib=0.6 * full["flash_kib"], **U55), events
 
 
+def learned_from_all(path, **chosen):
+    """Without evaluation data, a budget would keep some calibration samples from the methods."""
+    return tosaq.quantize(path, images(48), U55 | chosen, evaluation=images(4, seed=1))
+
+
 def compiled(result, **settings):
     tosa = result.artifacts["model.tosa"]
     return compile_model(tosa, TARGETS["ethos-u55"], VelaSettings(**settings))
@@ -71,14 +76,17 @@ def test_a_budget_beats_one_width_for_all_at_the_same_flash(heavy):
     assert judged(heavy, fitted) > judged(heavy, plain) + 2
 
 
-def test_the_points_stream_and_land_in_the_report(full, smaller):
+def test_the_points_stream_and_land_in_the_report(heavy, smaller):
     result, events = smaller
     points = result.report["budget"]["points"]
     streamed = [event.data for event in events if event.name == "point"]
     listed = [{k: v for k, v in point.items() if k != "chosen"} for point in points]
     assert sorted(streamed, key=lambda point: -point["flash_kib"]) == listed
     assert len(points) >= 4
-    assert points[0]["flash_kib"] == full["flash_kib"]
+    assert (
+        points[0]["flash_kib"]
+        == convert(heavy, max_flash_kib=1000, **U55).report["vela"]["flash_kib"]
+    )
     (chosen,) = (point for point in points if point["chosen"])
     assert chosen["sqnr_db"] == pytest.approx(
         result.report["verification"]["sqnr_db"]["y"], abs=0.1
@@ -99,7 +107,7 @@ def test_threads_change_nothing(heavy, smaller):
 
 
 def test_a_roomy_budget_changes_nothing(heavy):
-    plain, roomy = convert(heavy, **U55), convert(heavy, max_flash_kib=1000, **U55)
+    plain, roomy = learned_from_all(heavy), learned_from_all(heavy, max_flash_kib=1000)
     assert roomy.artifacts["model.tosa"] == plain.artifacts["model.tosa"]
     assert plain.report["budget"] is None
 
@@ -122,9 +130,9 @@ def test_out_of_reach_gives_the_nearest_and_names_the_layer(heavy, full):
 
 
 def test_sram_out_of_reach_costs_no_accuracy(heavy):
-    result = convert(heavy, max_sram_kib=0.5, **U55)
+    result = learned_from_all(heavy, max_sram_kib=0.5)
     assert not result.report["budget"]["met"]
-    assert result.artifacts["model.tosa"] == convert(heavy, **U55).artifacts["model.tosa"]
+    assert result.artifacts["model.tosa"] == learned_from_all(heavy).artifacts["model.tosa"]
 
 
 def test_the_final_compile_has_the_settings_that_met_the_sram_budget(heavy, full):

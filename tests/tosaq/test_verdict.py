@@ -53,9 +53,16 @@ def test_the_figures_are_those_of_the_reference_model_on_all_the_samples(classif
     assert f"to {right:.1f}% on 120 evaluation samples" in result.report["verdict"]["detail"]
 
 
-def test_the_grade_follows_what_top1_loses(classifier, labels):
-    """Its classes lie close together, so 20 dB do not save it."""
-    narrow, wide = (evaluated(classifier, labels, scheme=s).report for s in ("int8", "int16x8"))
+def test_the_grade_follows_what_top1_loses(tmp_path):
+    """Its scores lie close together far from zero, so 20 dB do not save it."""
+    file, x = LiteFile(), np.random.default_rng(0).normal(size=(300, 5)).astype("float32")
+    scores = dense(file, file.input("x", (1, 5)), np.eye(5), np.full(5, 300, "float32"), name="y")
+    path = file.save(tmp_path / "close.tflite", scores)
+    evaluation = {"x": x[:120], "labels": x[:120].argmax(1)}
+    narrow, wide = (
+        tosaq.quantize(path, x[120:], {"scheme": scheme}, evaluation=evaluation).report
+        for scheme in ("int8", "int16x8")
+    )
     assert narrow["verification"]["worst"]["sqnr_db"] > 20
     assert (
         narrow["verification"]["top1"]["quantized"] < 95 < wide["verification"]["top1"]["quantized"]

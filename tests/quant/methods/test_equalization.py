@@ -45,6 +45,14 @@ def test_it_keeps_the_float_results_and_gains(between):
     assert planned.decibels(plan) > planned.decibels(planned.first) + 5
 
 
+def test_at_int16_it_gains_by_making_the_weights_steps_finer():
+    graph = build(lambda b, x: uneven(b, x, lambda b, x: x), (1, 32, 6))
+    planned = Planned(graph, dtype="int16")
+    plan = planned.apply(equalization)
+    assert_same_floats(planned, plan)
+    assert planned.decibels(plan) > planned.decibels(planned.first) + 10
+
+
 def test_no_channel_is_scaled_into_a_clamp_that_a_wider_neighbour_hides():
     def forward(b, x):
         joined = b.concat([layer(b, x, noise(4, 6) * 4, RELU6), layer(b, x, noise(4, 6) * 16)], -1)

@@ -38,10 +38,11 @@ def choose(page, zone, files):
 
 
 def drop(page, zone, *paths):
+    group(page, zone).scroll_into_view_if_needed()
     box, browser = group(page, zone).bounding_box(), page.context.new_cdp_session(page)
     dragged = {"items": [], "files": list(map(str, paths)), "dragOperationsMask": 1}
     for step in ("dragEnter", "dragOver", "drop"):
-        place = {"x": box["x"] + 9, "y": box["y"] + 9}
+        place = {"x": box["x"] + box["width"] / 2, "y": box["y"] + box["height"] / 2}
         browser.send("Input.dispatchDragEvent", {"type": step, "data": dragged, **place})
 
 

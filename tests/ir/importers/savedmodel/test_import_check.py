@@ -47,6 +47,15 @@ def test_a_wrong_converter_is_caught_and_named(save, tmp_path, monkeypatch):
     assert checked(path, outputs=["first"]) > 100
 
 
+def test_a_batched_product_that_onednn_overruns_is_checked(tmp_path):
+    weights = np.random.default_rng(0).normal(size=(8, 8)).astype("float32")
+
+    def forward(x):
+        return tf.raw_ops.BatchMatMulV2(x=x, y=weights)
+
+    assert checked(save_function(tmp_path, forward, {"x": reals(2, 1, 11, 8)})) > 100
+
+
 def test_a_misread_attribute_is_caught(tmp_path, monkeypatch):
     path, decode = save_function(tmp_path, three_layers, X), protos._decode
     monkeypatch.setattr(
