@@ -16,12 +16,10 @@ from ir import ops
 from ir.evaluator import snap_to_type
 from ir.graph import Op, Value
 from ir.types import Array
-from quant.float_model import FloatModel
 from quant.measure.runner import Runner
 from quant.measure.samples import Subset
 from quant.measure.statistics import Statistics
 from quant.methods.error_feedback import Feedback, Grid, round_with_feedback
-from quant.methods.gptq import for_each_hessian
 from quant.methods.input_rows import RowPicker
 from quant.plan.materialize import materialize, set_constant, shift_bias
 from quant.plan.plan import Plan, RoundedWeights
@@ -30,12 +28,6 @@ from quant.plan.weights import is_per_tensor, largest_code, weight_scales, weigh
 _MOST_SAMPLES = 128  # a bound on its time, as each runs through two graphs
 _RIDGE = 6  # times the taps for each row; 4 and 16 did alike, and 1 lost up to 0.5 dB
 _DAMPING = 0.01  # of the mean diagonal, as in GPTQ
-
-
-def refit(model: FloatModel, statistics: Statistics, plan: Plan) -> Plan:
-    """For a plan whose weights are rounded, and whose biases are yet to be corrected."""
-    scaled = statistics.under(plan.factors)
-    return Refit(scaled, for_each_hessian(scaled, lambda _, taps: taps, "measure")).of(plan, {})
 
 
 @dataclass(frozen=True, eq=False)

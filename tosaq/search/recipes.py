@@ -11,6 +11,9 @@ from tosaq.search.trials import Trials
 
 _LEAST_TO_HOLD_OUT = 12  # so that three are left to judge on
 _NOTICEABLE_DB = 0.2  # another draw of the samples moves a figure by more
+# A few samples often lack the rare one that a bolder range saturates. Leads of two and three
+# standard errors, on 25 and 8 samples, turned into losses of 3 and 4 dB on unseen ones.
+_FEW_SAMPLES, _ERRORS_ON_FEW_SAMPLES = 32, 4
 _SLOW = "round-with-feedback"  # and it hardly changes which ranges are best
 
 
@@ -19,10 +22,10 @@ def _with(recipe: Recipe, name: str, settings: Settings | None) -> Recipe:
     return others if settings is None else others | {name: settings}
 
 
-def _is_better(scores: Scores, than: Scores) -> bool:
+def _is_better(scores: Scores, than: Scores, errors: float = 1) -> bool:
     """By more than the samples' luck."""
     gain, error = scores.gain_over(than)
-    return gain > max(error, _NOTICEABLE_DB)
+    return gain > max(errors * error, _NOTICEABLE_DB)
 
 
 def rehearse(
@@ -44,9 +47,10 @@ def rehearse(
         return trials.scores(follow(_with(candidate, _SLOW, None), statistics, first))
 
     best = score(recipe)
+    errors = _ERRORS_ON_FEW_SAMPLES if best.count < _FEW_SAMPLES else 1
     for name, options in alternatives.items():
         for settings in options if name in recipe else ():
-            if _is_better(scores := score(_with(recipe, name, settings)), best):
+            if _is_better(scores := score(_with(recipe, name, settings)), best, errors):
                 recipe, best = _with(recipe, name, settings), scores
     return recipe
 

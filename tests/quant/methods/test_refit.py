@@ -1,8 +1,9 @@
 import numpy as np
 
 from quant.effort import METHODS
+from quant.methods.gptq import for_each_hessian
 from quant.methods.nearest_rounding import nearest_rounding
-from quant.methods.refit import _correction, refit
+from quant.methods.refit import Refit, _correction
 from tests.tosaq.models import convert, judged, uneven_cnn
 
 
@@ -12,7 +13,9 @@ def test_later_layers_make_up_for_a_coarse_first_one(tmp_path, monkeypatch):
     plain = judged(path, convert(path, **chosen))
 
     def rounded_and_refitted(model, statistics, plan):
-        return refit(model, statistics, nearest_rounding(model, statistics, plan))
+        scaled = statistics.under(plan.factors)
+        refit = Refit(scaled, for_each_hessian(scaled, lambda _, taps: taps, "measure"))
+        return refit.of(nearest_rounding(model, statistics, plan), {})
 
     monkeypatch.setitem(METHODS, "round-weights", rounded_and_refitted)
     assert judged(path, convert(path, **chosen)) > plain + 0.5
