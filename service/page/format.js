@@ -8,7 +8,13 @@ export const plural = (n, one, many = `${one}s`) => `${count(n)} ${n === 1 ? one
 
 export const signed = (value) => `${value < 0 ? "−" : "+"}${Math.abs(value).toFixed(1)}`;
 
-export const decibels = (value) => `${value.toFixed(1).replace(/^-/, "−")} dB`;
+/** A tie such as 98.25 goes to the even digit, as it does in the verdict's sentence. */
+export const tenths = (value) =>
+  (Math.abs(value) % 1 === 0.25 ? value - Math.sign(value) / 100 : value)
+    .toFixed(1)
+    .replace(/^-/, "−");
+
+export const decibels = (value) => `${tenths(value)} dB`;
 
 export const kibibytes = (size) => `${size < 100 ? digits(3)(size) : count(size)} KiB`;
 

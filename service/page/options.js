@@ -73,6 +73,6 @@ export const traits = (options) =>
     options.effort !== "balanced" && options.effort,
     ...goalParts(options),
     ...budgetParts(options),
-    options.weight_bits && `${options.weight_bits}-bit weights`,
+    options.weight_bits < 8 && `${options.weight_bits}-bit weights`,
     options.rules.length && plural(options.rules.length, "rule"),
   ].filter(Boolean);

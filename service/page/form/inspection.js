@@ -144,7 +144,7 @@ function findings(found, options, offer) {
   return [
     h(
       ".named",
-      h("h2", `${found.format} model`),
+      h("h2", found.format === "TFLite" ? "TFLite model" : found.format),
       !blocker && h("span.pill.good", "nothing blocks it"),
     ),
     h(

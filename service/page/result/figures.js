@@ -1,6 +1,6 @@
 // Reads figures from a report. One that an earlier release stored lacks the newer fields.
 
-import { bytes, count, decibels, kibibytes, percent, signed } from "../format.js";
+import { bytes, count, decibels, kibibytes, percent, signed, tenths } from "../format.js";
 
 /** The output, or part of one, with the lowest SQNR: {output, part, sqnr_db}, or null. */
 export function worstOf({ verification }) {
@@ -12,10 +12,10 @@ export function worstOf({ verification }) {
 export const isIdentical = ({ verification }, output) =>
   Boolean(verification.identical?.includes(output));
 
-export const points = (value) => `${value.toFixed(1)}%`;
+export const points = (value) => `${tenths(value)}%`;
 
 export const spread = (interval, unit) =>
-  interval && `${interval.map((end) => end.toFixed(1).replace(/^-/, "−")).join(" to ")}${unit}`;
+  interval && `${interval.map(tenths).join(" to ")}${unit}`;
 
 /** Identical codes have no SQNR to compare. */
 function worstSqnr(report) {

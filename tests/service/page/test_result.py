@@ -171,7 +171,16 @@ def test_the_list_tells_jobs_apart(page, steered, finished):
     job = finished | {"options": options, "verdict": {"grade": "doubtful", "detail": "So so."}}
     serve_json(page, "**/jobs?*", {"jobs": [job], "next": None})
     page.goto(steered.url)
-    expect(page.locator("#jobs li")).to_contain_text(re.compile("doubtful.*ethos-u55 · y ≥ 35 dB"))
+    expect(page.locator("#jobs li")).to_contain_text(re.compile("doubtful.*ethos-u55 · y ≥ 35 dB$"))
+
+
+def test_the_page_rounds_as_the_verdicts_sentence_does(page, steered):
+    page.goto(steered.url)
+    figures = [hundredths / 100 for hundredths in range(9800, 9900)]
+    shown = page.evaluate(
+        "async (all) => all.map((await import('./page/format.js')).tenths)", figures
+    )
+    assert shown == [f"{figure:.1f}" for figure in figures]
 
 
 def test_what_fails_to_load_or_download_can_be_tried_again(page, steered, finished):
