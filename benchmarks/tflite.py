@@ -107,12 +107,20 @@ def read_rows(file: Path) -> Rows:
     return [dict(zip(arrays, each, strict=True)) for each in zip(*arrays.values(), strict=True)]
 
 
-def mean_sqnr_db(truth: Rows, found: Rows) -> float:
+def in_float(model: Path) -> bytes:
+    """The source as a .tflite with a signature."""
+    if model.is_dir():
+        return tf.lite.TFLiteConverter.from_saved_model(str(model)).convert()
+    with tempfile.TemporaryDirectory() as folder:
+        return with_signature(model, Path(folder)).read_bytes()
+
+
+def sqnr_db_by_output(truth: Rows, found: Rows) -> list[float]:
     def of(name: str) -> float:
         wanted, got = (np.array([row[name].ravel() for row in rows]) for rows in (truth, found))
         return 10 * np.log10(np.sum(wanted**2) / np.sum((wanted - got) ** 2))
 
-    return statistics.mean(map(of, truth[0]))
+    return list(map(of, truth[0]))
 
 
 def main() -> None:
@@ -122,11 +130,7 @@ def main() -> None:
     parser.add_argument("--effort", default="best")
     given = parser.parse_args()
     model, rows, judged = given.model, read_rows(given.calibration), read_rows(given.evaluation)
-    if model.is_dir():
-        original = tf.lite.TFLiteConverter.from_saved_model(str(model)).convert()
-    else:
-        with tempfile.TemporaryDirectory() as folder:
-            original = with_signature(model, Path(folder)).read_bytes()
+    original = in_float(model)
     truth = list(map(Lite(original).run, judged))
 
     makers = {
@@ -138,7 +142,7 @@ def main() -> None:
     for name, make in makers.items():
         try:
             lite = Lite(content := in_own_process(make))
-            sqnr = mean_sqnr_db(truth, list(map(lite.run, judged)))
+            sqnr = statistics.mean(sqnr_db_by_output(truth, list(map(lite.run, judged))))
         except Exception as error:
             print(f"{name:18} fails: {str(error)[:80]!r}")
         else:
