@@ -51,6 +51,7 @@ class MinMax:
     extremes: dict[str, Extremes]
     peaks: dict[str, Array]  # outside loops and branches: the largest magnitude in each sample
     visits: dict[str, float]  # inside them: how often a sample computes it
+    awake: dict[str, Array]  # by channel: the share of the runs in which it passed zero
 
 
 class _SelfReducing:
@@ -102,6 +103,8 @@ def collect_min_max(
     starts = [span[0] for span in probe.spans.values()]
     extremes: dict[str, Extremes] = {}
     sizes: Counter[str] = Counter()
+    runs: Counter[str] = Counter()
+    woken: dict[str, Array] = {}
     peaks = np.zeros((len(samples), len(starts)), np.float32)
 
     def summarize(name: str, x: Array) -> tuple[Extremes, int]:
@@ -113,6 +116,8 @@ def collect_min_max(
             for name, (each, size) in found:
                 extremes[name] = extremes[name] | each if name in extremes else each
                 sizes[name] += size
+                runs[name] += 1
+                woken[name] = woken.get(name, 0) + (each.high > 0)
                 if name == probe.vector:
                     peaks[row] = np.fmax.reduceat(np.abs(each.high), starts)
 
@@ -122,7 +127,11 @@ def collect_min_max(
     by_name = {k: peaks[:, index] for index, k in enumerate(probe.spans) if k in extremes}
     if unbounded := reduced.keys() - extremes.keys():
         collect(graph, unbounded)
-    return MinMax(extremes, by_name, _visits(graph, sizes, len(samples)))
+    awake = {name: woken[name] / runs[name] for name in woken}
+    if probe.spans:
+        shares = awake.pop(probe.vector)
+        awake = {name: shares[start:end] for name, (start, end, _) in probe.spans.items()} | awake
+    return MinMax(extremes, by_name, _visits(graph, sizes, len(samples)), awake)
 
 
 def _visits(graph: Graph, counts: Counter[str], samples: int) -> dict[str, float]:

@@ -31,6 +31,8 @@ _LARGEST_FACTOR = 32  # five bits; a channel that small is more likely one that 
 # If a channel's tail is exponential, its extreme grows with the logarithm of the values seen. From
 # about this many on, what unseen values lose past that extreme is less than int8's rounding.
 _ENOUGH_VALUES = 15_000
+# Samples. Fewer say too little of a channel's size: on photographs, 8 beat 4 by half a decibel.
+_LEAST_AWAKE = 8
 # A filter's largest weight sets its step. A norm of this power stands in for it, as it is smooth.
 _POWER = 8
 _ROUNDS = 10  # each leaves at most 0.6 of the way, so the factors end within 2%
@@ -89,13 +91,12 @@ def _headroom(
     for value, each in classes.of.items():
         group, seen = plan.group_of[value.name], extremes.get(value.name)
         if seen and group.dtype == plan.policy.dtype:
-            room_of_value = _room_within(span_of(group), seen) / _margin(value, statistics)
-            np.minimum.at(room, each, room_of_value)
+            np.minimum.at(room, each, _safe_room(span_of(group), seen, value, statistics))
     bounded = np.isfinite(room)
     for value, each in classes.of.items():
         if (bounds := value.op and value.op.bounds) and any(0 < abs(x) < np.inf for x in bounds):
             seen = _extremes_of(value, classes, plan, extremes)
-            np.minimum.at(room, each, _room_within(bounds, seen) / _margin(value, statistics))
+            np.minimum.at(room, each, _safe_room(bounds, seen, value, statistics))
     room[FIXED] = 1
     return np.where(bounded, room, 1)
 
@@ -122,10 +123,21 @@ def _span(
     return min(((min(low, -high * x), max(high, -low * x)) for x in _SHORT_SIDES), key=noise)
 
 
-def _margin(value: Value, statistics: Statistics) -> float:
-    """How far past its extremes a channel may go, given how few of its values were seen."""
-    count = value.type.size // value.shape[-1] * len(statistics.fit)
-    return max(math.log(_ENOUGH_VALUES) / math.log(count + 1), 1)
+def _safe_room(bounds: Bounds, seen: Extremes, value: Value, statistics: Statistics) -> Array:
+    """Unseen values pass a channel's extremes the further, the fewer of its values were seen.
+
+    A rectified channel that seldom fires is not small, only asleep: its zeros do not count.
+    """
+    samples = len(statistics.fit)
+    count = np.full(value.shape[-1], value.type.size // value.shape[-1] * samples, float)
+    clamp, awake = value.op and value.op.bounds, statistics.min_max.awake.get(value.name)
+    with np.errstate(all="ignore"):
+        if clamp and clamp[0] == 0 and awake is not None:
+            # If it fires at random, k times a sample, it sleeps through a share of exp(-k) of them.
+            count = np.minimum(count, -samples * np.log1p(-awake))
+            count[awake * samples < min(_LEAST_AWAKE, samples / 2)] = 0
+        margin = np.maximum(math.log(_ENOUGH_VALUES) / np.log1p(count), 1)
+        return np.where(count > 0, _room_within(bounds, seen) / margin, 1)
 
 
 def _room_within(bounds: Bounds, seen: Extremes) -> Array:

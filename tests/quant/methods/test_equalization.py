@@ -1,3 +1,5 @@
+import itertools
+
 import numpy as np
 import pytest
 
@@ -92,3 +94,24 @@ def test_a_one_sided_outlier_does_not_hold_the_other_channels_back():
     planned = Planned(build(forward, (1, 32, 16)))
     plan = planned.apply(equalization)
     assert planned.decibels(plan) > planned.decibels(planned.first) + 8
+
+
+@pytest.mark.parametrize("woken_by", [1, 3])
+def test_a_channel_that_few_samples_woke_keeps_room_for_when_it_fires(woken_by):
+    def forward(b, x):
+        hidden = layer(b, x, np.eye(4, dtype="float32"), RELU)
+        return layer(b, hidden, noise(4, 4) * [8, 1, 1, 1])
+
+    drawn = itertools.count()
+
+    def draw(rng, shape):
+        x, index = rng.normal(size=shape), next(drawn)
+        if index < 64:  # the calibration samples; the unseen ones wake the channel fully
+            x[..., 0] = -1
+            x[0, 0, 0] = 0.05 if index < woken_by else -1
+        return x
+
+    planned = Planned(build(forward, (1, 32, 4)), draw)
+    planned.unseen = [[np.abs(x).clip(max=1)] for (x,) in planned.unseen]
+    assert_same_floats(planned, plan := planned.apply(equalization))
+    assert all(factors[0] == 1 for factors in plan.factors.of.values())
