@@ -11,6 +11,7 @@ from quant.methods.equalization import equalization
 from quant.methods.gptq import gptq
 from quant.methods.mse_ranges import mse_ranges
 from quant.methods.nearest_rounding import nearest_rounding
+from quant.methods.refit import refit
 from quant.methods.wide_accumulators import wide_accumulators
 from quant.plan.plan import Plan
 
@@ -26,6 +27,7 @@ METHODS: dict[str, Callable[..., Plan]] = {
     "least-error-ranges": mse_ranges,
     "round-with-feedback": gptq,
     "round-weights": nearest_rounding,
+    "refit-weights": refit,
     "correct-biases": bias_correction,
 }
 PLAIN: Recipe = {"round-weights": {}}

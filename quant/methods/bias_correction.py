@@ -22,11 +22,22 @@ from quant.plan.plan import Plan
 _MOST_ATYPICAL = 1.25
 
 
+def correctable_layers(statistics: Statistics, plan: Plan) -> set[str]:
+    """Those whose mean error is worth taking out: not exact, and not looking for rare values."""
+    exact, atypical = statistics.under(plan.factors), statistics.importance.atypical
+    return {
+        name
+        for name, layer in exact.layers.items()
+        if layer.x.name in exact.mean_inputs
+        and not (name in plan.group_of and plan.group_of[name].fixed)
+        and atypical.get(name, 0) < _MOST_ATYPICAL
+    }
+
+
 def bias_correction(model: FloatModel, statistics: Statistics, plan: Plan) -> Plan:
     """Each layer sees the inputs that the corrected, quantized layers before it really give."""
-    exact = statistics.under(plan.factors)
+    exact, correctable = statistics.under(plan.factors), correctable_layers(statistics, plan)
     graph, shifts = materialize(model, replace(plan, bias_shifts={})), dict[str, Array]()
-    atypical = statistics.importance.atypical
 
     for value in graph.values():  # a sentinel must be compared with its own code, as it will be
         group = plan.group_of.get(value.name)
@@ -34,12 +45,7 @@ def bias_correction(model: FloatModel, statistics: Statistics, plan: Plan) -> Pl
             value.op.store(group.type.snap(value.op.data))
 
     def is_correctable(op: Op) -> bool:
-        layer = exact.layers.get(op.result.name) if op.results else None
-        if layer is None or layer.x.name not in exact.mean_inputs:
-            return False
-        group = plan.group_of.get(layer.result.name)
-        is_exact = bool(group and group.fixed)
-        return not is_exact and atypical.get(layer.result.name, 0) < _MOST_ATYPICAL
+        return bool(op.results) and op.result.name in correctable
 
     def correct(layer: Op, mean_inputs: Array | None) -> None:
         assert isinstance(layer, ops.Weighted)

@@ -79,7 +79,7 @@ class CoarseWeights:
         alone = [name for name in grids if name not in self._refit.layers]
         rounded = self.statistics.workers.map("round-weights", work, alone, False)
         weights = {**plan.weights, **dict(zip(alone, rounded, strict=True))}
-        return self._refit.of(replace(plan, weights=weights), grids)
+        return replace(self._refit.of(replace(plan, weights=weights), grids), bias_shifts={})
 
     def open_layers(self, plan: Plan) -> dict[str, Layer]:
         """Those whose width no rule sets."""

@@ -16,10 +16,13 @@ from ir import ops
 from ir.evaluator import snap_to_type
 from ir.graph import Op, Value
 from ir.types import Array
+from quant.float_model import FloatModel
 from quant.measure.runner import Runner
 from quant.measure.samples import Subset
 from quant.measure.statistics import Statistics
+from quant.methods.bias_correction import correctable_layers
 from quant.methods.error_feedback import Feedback, Grid, round_with_feedback
+from quant.methods.gptq import for_each_hessian
 from quant.methods.input_rows import RowPicker
 from quant.plan.materialize import materialize, set_constant, shift_bias
 from quant.plan.plan import Plan, RoundedWeights
@@ -28,6 +31,13 @@ from quant.plan.weights import is_per_tensor, largest_code, weight_scales, weigh
 _MOST_SAMPLES = 128  # a bound on its time, as each runs through two graphs
 _RIDGE = 6  # times the taps for each row; 4 and 16 did alike, and 1 lost up to 0.5 dB
 _DAMPING = 0.01  # of the mean diagonal, as in GPTQ
+
+
+def refit(model: FloatModel, statistics: Statistics, plan: Plan) -> Plan:
+    """At the plan's own widths. Like bias correction, it fits the typical value."""
+    scaled, wanted = statistics.under(plan.factors), correctable_layers(statistics, plan)
+    hessians = for_each_hessian(scaled, lambda _, taps: taps, "measure")
+    return Refit(scaled, {name: hessians[name] for name in hessians if name in wanted}).of(plan, {})
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,7 +62,7 @@ class Refit:
         """A layer without a grid keeps the plan's width."""
         workers, is_parallel = self.statistics.workers, self.statistics.cost.is_parallel
         graph = materialize(self.statistics.model, replace(plan, bias_shifts={}))
-        weights = dict(plan.weights)
+        weights, shifts = dict(plan.weights), dict[str, Array]()
 
         def is_refitted(op: Op) -> bool:
             return bool(op.results) and op.result.name in self.layers
@@ -68,7 +78,7 @@ class Refit:
                 name = layer.result.name
                 rows = [self._picker.pick(layer, k[layer.x], i) for i, k in enumerate(batch)]
                 rounded, shift = self._solve(name, np.concatenate(rows, 1), plan, grids.get(name))
-                weights[name] = rounded
+                weights[name], shifts[name] = rounded, shift
                 type = weight_type(rounded.codes, rounded.scales)
                 set_constant(graph, layer, 1, rounded.codes, type)
                 shift_bias(graph, layer, shift)  # or later layers would learn an error that goes
@@ -77,7 +87,7 @@ class Refit:
                     known.update(constants)
             list(workers.map("", stage.advance, batch, is_parallel))
             workers.progress("refit-weights", done, len(stages))
-        return replace(plan, weights=weights, bias_shifts={})
+        return replace(plan, weights=weights, bias_shifts=shifts)
 
     def _solve(
         self, name: str, rows: Array, plan: Plan, grid: Grid | None

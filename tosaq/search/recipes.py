@@ -14,7 +14,7 @@ _NOTICEABLE_DB = 0.2  # another draw of the samples moves a figure by more
 # A few samples often lack the rare one that a bolder range saturates. Leads of two and three
 # standard errors, on 25 and 8 samples, turned into losses of 3 and 4 dB on unseen ones.
 _FEW_SAMPLES, _ERRORS_ON_FEW_SAMPLES = 32, 4
-_SLOW = "round-with-feedback"  # and it hardly changes which ranges are best
+_SLOW = ("round-with-feedback", "refit-weights")  # and they hardly change which ranges are best
 
 
 def _with(recipe: Recipe, name: str, settings: Settings | None) -> Recipe:
@@ -44,7 +44,8 @@ def rehearse(
     first = min_max(statistics.model, statistics, plan)
 
     def score(candidate: Recipe) -> Scores:
-        return trials.scores(follow(_with(candidate, _SLOW, None), statistics, first))
+        quick = {name: each for name, each in candidate.items() if name not in _SLOW}
+        return trials.scores(follow(quick, statistics, first))
 
     best = score(recipe)
     errors = _ERRORS_ON_FEW_SAMPLES if best.count < _FEW_SAMPLES else 1

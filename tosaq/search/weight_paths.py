@@ -134,5 +134,5 @@ class WeightPaths:
     def _coders(self) -> Callable[..., CoarseWeights]:
         """Hessians are measured and factored once, for all the plans with the same factors."""
         feeds_back = self._allows("round-with-feedback")
-        refits = self.job.options.effort != "fast"
+        refits = self.job.options.effort != "fast" and self._allows("refit-weights")
         return lru_cache(1)(lambda k: CoarseWeights(self._statistics.under(k), feeds_back, refits))

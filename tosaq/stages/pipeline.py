@@ -42,6 +42,7 @@ _METHODS = {
         500,
         "Rounds the remaining weights to int8, with a scale for each output channel.",
     ),
+    "refit-weights": (505, "Fits each layer to the inputs that the quantized ones before it give."),
     "correct-biases": (510, "Gives each channel, layer by layer, the mean that it has in float."),
 }
 
@@ -99,6 +100,7 @@ def _planning() -> list[Pass[Any]]:
             summary,
             required=name == "round-weights",
             keeps_meaning=name == "equalize-channels",
+            shares_priority=name == "refit-weights",
             wanted=lambda given: planning.wants_method(given.job, name),
         )
 

@@ -102,6 +102,12 @@ def wants_method(job: Job, name: str) -> bool:
     options, effort = job.options, EFFORTS[job.options.effort]
     if name == "least-error-ranges" and any(rule.range == "least_error" for rule in options.rules):
         return True
+    if name == "refit-weights":
+        # It learns errors that a goal's widening changes, and a budget refits at each point. It
+        # also does the work of two other methods, so it goes where the user turns one of them off.
+        included = map(options.passes.get, ("round-with-feedback", "correct-biases"))
+        if job.has_goal or options.has_budget or "disabled" in included:
+            return False
     has_int16 = options.scheme == "int16x8" or job.has_goal
     weights_matter = has_int16 or options.fewest_weight_bits < 8
     return name in effort.methods or (weights_matter and name in effort.methods_beside_int16)

@@ -1,24 +1,30 @@
 import numpy as np
+import pytest
 
-from quant.effort import METHODS
-from quant.methods.gptq import for_each_hessian
-from quant.methods.nearest_rounding import nearest_rounding
-from quant.methods.refit import Refit, _correction
+from quant.methods.refit import _correction
 from tests.tosaq.models import convert, judged, uneven_cnn
 
 
-def test_later_layers_make_up_for_a_coarse_first_one(tmp_path, monkeypatch):
+def test_later_layers_make_up_for_a_coarse_first_one(tmp_path):
     path = uneven_cnn(tmp_path / "cnn.tflite")
     chosen = {"rules": [{"match": "stem", "weight_bits": 3}]}
     plain = judged(path, convert(path, **chosen))
+    assert judged(path, convert(path, passes={"refit-weights": "enabled"}, **chosen)) > plain + 0.5
 
-    def rounded_and_refitted(model, statistics, plan):
-        scaled = statistics.under(plan.factors)
-        refit = Refit(scaled, for_each_hessian(scaled, lambda _, taps: taps, "measure"))
-        return refit.of(nearest_rounding(model, statistics, plan), {})
 
-    monkeypatch.setitem(METHODS, "round-weights", rounded_and_refitted)
-    assert judged(path, convert(path, **chosen)) > plain + 0.5
+@pytest.mark.parametrize(
+    ("options", "runs"),
+    [
+        ({"effort": "best"}, True),
+        ({}, False),
+        ({"effort": "best", "min_sqnr_db": 20}, False),
+        ({"effort": "best", "passes": {"correct-biases": "disabled"}}, False),
+    ],
+)
+def test_it_runs_at_best_unless_something_speaks_against_it(tmp_path, options, runs):
+    report = convert(uneven_cnn(tmp_path / "cnn.tflite"), **options).report
+    (state,) = (each["state"] for each in report["passes"] if each["name"] == "refit-weights")
+    assert (state == "ran") == runs
 
 
 def test_an_error_that_follows_from_the_inputs_is_taken_out():
