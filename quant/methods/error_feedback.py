@@ -10,6 +10,9 @@ from quant.plan.plan import RoundedWeights
 _BLOCK = 64  # taps whose errors are passed on in one matrix product
 _FEW_TAPS = 32  # covers 5x5 depthwise filters and a first layer's 3x3x3
 _SLACKS = np.linspace(1, 1.15, 16)  # beyond 15%, a wider step costs more than luck wins
+# A longer filter can make up for a clipped peak. The biases' room of a factor of 2 allows for this.
+_CLIPPINGS = np.linspace(0.8, 1.03, 24)
+_MOST_TAPS_TO_CLIP, _MOST_WEIGHTS_TO_CLIP = 600, 1 << 19  # bounds on time and memory
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,10 +40,18 @@ class Grid:
     largest: int  # the largest code
 
 
-def round_with_feedback(weights: Array, grid: Grid, taps: Feedback, varies: bool) -> RoundedWeights:
-    """With `varies`, a filter with few taps also tries slightly wider scales: one fits by luck."""
+def round_with_feedback(
+    weights: Array, grid: Grid, taps: Feedback, varies: bool, clips: bool = False
+) -> RoundedWeights:
+    """With `varies`, a filter with few taps also tries slightly wider scales: one fits by luck.
+
+    With `clips` as well, a longer one tries narrower scales.
+    """
     groups, count = taps.costs.shape
     slacks = _SLACKS if varies and count <= _FEW_TAPS else _SLACKS[:1]
+    is_affordable = count <= _MOST_TAPS_TO_CLIP and weights.size <= _MOST_WEIGHTS_TO_CLIP
+    if varies and clips and count > _FEW_TAPS and is_affordable:
+        slacks = _CLIPPINGS
     tried = grid.scales[:, None] * slacks
     exact = (weights.reshape(-1, 1, count) / tried[..., None]).reshape(groups, -1, count)
     codes, loss = _nearest_plane(exact.astype(np.float32), grid, taps)

@@ -37,7 +37,8 @@ def refit(model: FloatModel, statistics: Statistics, plan: Plan) -> Plan:
     """At the plan's own widths. Like bias correction, it fits the typical value."""
     scaled, wanted = statistics.under(plan.factors), correctable_layers(statistics, plan)
     hessians = for_each_hessian(scaled, lambda _, taps: taps, "measure")
-    return Refit(scaled, {name: hessians[name] for name in hessians if name in wanted}).of(plan, {})
+    hessians = {name: each for name, each in hessians.items() if name in wanted}
+    return Refit(scaled, hessians, clips=True).of(plan, {})
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,6 +47,7 @@ class Refit:
 
     statistics: Statistics
     hessians: Mapping[str, Feedback]
+    clips: bool = False  # narrower steps cost flash and time, which a budget cannot spare
 
     @cached_property
     def layers(self) -> dict[str, ops.Weighted]:
@@ -100,7 +102,7 @@ class Refit:
         if varies and grid.largest == 127:  # narrower codes clip on purpose
             grid = Grid(np.maximum(grid.scales, np.abs(aims).max(2).ravel() / 127), 127)
         rounded = round_with_feedback(
-            aims.reshape(layer.weights.shape), grid, self.hessians[name], varies
+            aims.reshape(layer.weights.shape), grid, self.hessians[name], varies, self.clips
         )
         found = (rounded.codes.reshape(weights.shape) @ rows.mean(1)[..., None]).ravel()
         return rounded, np.nan_to_num(sums.mean(1).ravel() - found * rounded.scales)
