@@ -16,6 +16,7 @@ from ir.importers.tflite.selection import Selection
 from ir.importers.tflite.tensors import holds_codes
 from ir.limits import Limits
 from quant.prepare.interface import likely_states
+from tosaq.data.models import locate_model
 from tosaq.job import Job
 from tosaq.options import Options
 from tosaq.stages import pipeline
@@ -25,7 +26,6 @@ from tosaq.stages.lowering import Lowering
 from tosaq.stages.planning import choose_plan
 from tosaq.stages.preparing import prepare
 from tosaq.stages.source import ModelFile, Source, read_source
-from tosaq.uploads.models import locate_model
 
 
 @dataclass(frozen=True)

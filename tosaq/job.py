@@ -10,10 +10,10 @@ from lowering.targets import TARGETS, Target
 from lowering.targets.tflite import TFLITE
 from lowering.targets.vela_settings import VelaSettings
 from quant.measure.workers import Workers
+from tosaq.data.samples import SampleSource
 from tosaq.model import Model
 from tosaq.options import Options
 from tosaq.reporter import Reporter
-from tosaq.uploads.samples import SampleSource
 
 OwnGoal = Callable[[Model], bool]
 

@@ -6,8 +6,8 @@ from typing import Annotated, Any, Literal
 from pydantic import Field, ValidationError, model_validator
 
 from ir.errors import TosaqError
+from tosaq.data.preprocess import Preprocess
 from tosaq.strict import Strict
-from tosaq.uploads.preprocess import Preprocess
 from tosaq.vela_options import VelaOptions
 
 Size = Annotated[int, Field(ge=1, lt=2**31)]

@@ -15,6 +15,8 @@ from lowering.tosa.flatbuffer import write_flatbuffer
 from lowering.tosa.mlir import write_mlir
 from quant.plan.layers import describe_layers, int16_share
 from tosaq import litert_notice, report  # noqa: F401
+from tosaq.data.models import locate_model
+from tosaq.data.samples import Data, SampleSource
 from tosaq.events import Event
 from tosaq.idle_options import warn_about_idle_options
 from tosaq.job import Job, OwnGoal
@@ -34,8 +36,6 @@ from tosaq.stages.planning import choose_plan
 from tosaq.stages.preparing import prepare
 from tosaq.stages.source import ModelFile, read_source
 from tosaq.threads import available_cores, one_blas_thread
-from tosaq.uploads.models import locate_model
-from tosaq.uploads.samples import Data, SampleSource
 from tosaq.verify.artifact import Artifact
 from tosaq.verify.verdict import verdict
 

@@ -18,9 +18,9 @@ from quant.measure.samples import (
     initial_states,
     streamed_states,
 )
+from tosaq.data.samples import Port, Samples, SampleSource
 from tosaq.job import Job
 from tosaq.stages.source import Source
-from tosaq.uploads.samples import Port, Samples, SampleSource
 
 LEAST_JUDGED = 32  # these give a typical output's SQNR to about a decibel
 _LEAST_TO_SPLIT, _MOST_HELD_OUT = 6, 200  # two can be spared of six; 200 give a narrow margin

@@ -15,8 +15,8 @@ import httpx
 
 from service.cli.progress import JobDisplay
 from tosaq import Options, TosaqError
-from tosaq.uploads.archives import walk
-from tosaq.uploads.columns import some_of
+from tosaq.data.archives import walk
+from tosaq.data.columns import some_of
 
 _PATIENCE_SECONDS = 120  # without a connection, before a job that is under way is left to itself
 _TIMEOUT = httpx.Timeout(300, connect=10)

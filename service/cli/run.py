@@ -14,8 +14,8 @@ from rich.progress import track
 
 from service.cli import flags, terminal
 from tosaq import Limits, TosaqError
+from tosaq.data.samples import Port, SampleSource
 from tosaq.options import parse_options
-from tosaq.uploads.samples import Port, SampleSource
 
 Outputs = dict[str, NDArray[Any]]
 _SHOWN_SAMPLES, _SHOWN_VALUES = 5, 12

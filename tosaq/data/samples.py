@@ -14,13 +14,13 @@ from ir.errors import TosaqError
 from ir.importers.request import OpenShape
 from ir.limits import Limits
 from ir.types import Array, Shape
-from tosaq.uploads import columns, sample_files
-from tosaq.uploads.classes import label_by_folder
-from tosaq.uploads.columns import BadSamples, Column, Key, Note, TooLarge, some_of, squeezed
-from tosaq.uploads.contents import Contents, read_contents
-from tosaq.uploads.images import Images
-from tosaq.uploads.preprocess import Preprocess
-from tosaq.uploads.values import Extent, check_values, class_ids
+from tosaq.data import columns, sample_files
+from tosaq.data.classes import label_by_folder
+from tosaq.data.columns import BadSamples, Column, Key, Note, TooLarge, some_of, squeezed
+from tosaq.data.contents import Contents, read_contents
+from tosaq.data.images import Images
+from tosaq.data.preprocess import Preprocess
+from tosaq.data.values import Extent, check_values, class_ids
 
 Data = str | os.PathLike[str] | bytes | Iterable[Any] | Callable[[], Iterable[Any]]
 Sample = tuple[Array, ...]

@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from ir.limits import Limits
-from tosaq.uploads import archives, columns
-from tosaq.uploads.columns import BadSamples, Column, Key, Note, some_of
-from tosaq.uploads.images import Images, is_image, reader_for
-from tosaq.uploads.preprocess import Preprocess
+from tosaq.data import archives, columns
+from tosaq.data.columns import BadSamples, Column, Key, Note, some_of
+from tosaq.data.images import Images, is_image, reader_for
+from tosaq.data.preprocess import Preprocess
 
 _NPY = b"\x93NUMPY"
 

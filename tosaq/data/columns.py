@@ -14,7 +14,7 @@ from numpy.lib import format as npy
 
 from ir.limits import Limits
 from ir.types import Array, Shape
-from tosaq.uploads.archives import is_litter, new_file
+from tosaq.data.archives import is_litter, new_file
 
 Key = str | int  # an array's name or, where it has none, its position
 Note = tuple[str, str]  # a warning's code, and a sentence like that of BadSamples

@@ -8,7 +8,7 @@ from pathlib import PurePosixPath
 import numpy as np
 
 from ir.types import Array, Shape
-from tosaq.uploads.columns import BadSamples, Column, Key, some_of
+from tosaq.data.columns import BadSamples, Column, Key, some_of
 
 
 def by_input(

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from ir.errors import TosaqError
 from ir.limits import Limits
-from tosaq.uploads.archives import GIT_LFS, as_path, head_of, is_archive, unpack, walk
+from tosaq.data.archives import GIT_LFS, as_path, head_of, is_archive, unpack, walk
 
 _EXPECTED = "Send a .tflite file, or a SavedModel folder as zip, tar or tar.gz."
 _FROM_KERAS = (

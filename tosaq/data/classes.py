@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import PurePosixPath
 
-from tosaq.uploads.columns import BadSamples, Note, some_of
+from tosaq.data.columns import BadSamples, Note, some_of
 
 _LONGEST_ID = 6  # digits; a longer number is a date or a serial number
 

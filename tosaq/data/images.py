@@ -20,9 +20,9 @@ from PIL import (
 
 from ir.limits import Limits
 from ir.types import Array, Shape
-from tosaq.uploads.archives import head_of, new_file
-from tosaq.uploads.columns import BadSamples, Column, TooLarge, on_disk
-from tosaq.uploads.preprocess import Preprocess
+from tosaq.data.archives import head_of, new_file
+from tosaq.data.columns import BadSamples, Column, TooLarge, on_disk
+from tosaq.data.preprocess import Preprocess
 
 # Image.open would call a large photograph an attack, by a limit that is global to the process.
 _READERS: dict[bytes, type[ImageFile.ImageFile]] = {

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from ir.types import Array
-from tosaq.uploads.columns import BadSamples, Column, squeezed
+from tosaq.data.columns import BadSamples, Column, squeezed
 
 # An int8 range includes zero, so data that moves by less than this share of its size gets at most
 # five of the 256 codes. Scaling pixels to 0..1 and then taking off a mean of 127.5 gives 0.008.
