@@ -6,21 +6,38 @@ all the code that it calls.
 
 import threading
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import numba
+from numba.core.caching import FunctionCache
 
 _KERNELS: list["Compiled"] = []
 _compiling = threading.Lock()
 
 
+class _ForgivingCache(FunctionCache):  # type: ignore[misc]
+    """Numba's own raises on a full disk, and on the cut files that a crash leaves."""
+
+    def load_overload(self, sig: Any, target_context: Any) -> Any:
+        try:
+            return super().load_overload(sig, target_context)
+        except Exception:  # unpickling a damaged file may raise anything
+            with suppress(OSError):
+                self.flush()  # a sound index, which the kernel is added to once it is compiled
+            return None
+
+    def save_overload(self, sig: Any, data: Any) -> None:
+        with suppress(Exception):
+            super().save_overload(sig, data)
+
+
 class Compiled:
     def __init__(self, function: Callable[..., int], signature: Any) -> None:
-        options = {"nogil": True, "error_model": "numpy"}
-        try:
-            self._dispatcher = numba.njit(function, cache=True, **options)
-        except RuntimeError:  # neither the package's folder nor the user's cache can be written
-            self._dispatcher = numba.njit(function, **options)
+        self._dispatcher = numba.njit(function, nogil=True, error_model="numpy")
+        # This fails if neither the package's folder nor the user's cache can be written.
+        with suppress(RuntimeError, OSError):
+            self._dispatcher._cache = _ForgivingCache(function)
         self._signature, self._is_ready = signature, False
         _KERNELS.append(self)
 
