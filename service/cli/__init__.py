@@ -1,6 +1,7 @@
 """The `tosaq` command. Only the chosen command's module is imported, so --help is instant."""
 
 import argparse
+import errno
 import importlib
 import io
 import os
@@ -52,14 +53,22 @@ def _run(arguments: argparse.Namespace) -> int:
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     if isinstance(sys.stdout, io.TextIOWrapper):  # a layer's name may be past the locale's letters
         sys.stdout.reconfigure(errors="backslashreplace")
+    as_json = vars(arguments).get("json", False)
     try:
         arguments.run(arguments)
     except KeyboardInterrupt:
         return 130
     except TosaqError as error:
-        terminal.show_failure(error, as_json=vars(arguments).get("json", False))
+        terminal.show_failure(error, as_json=as_json)
         return 1
     except BrokenPipeError:  # such as `| head`; Python would complain again as it exits
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 1
+    except OSError as error:  # such as a full disk under the temporary folder
+        place = f" ({error.filename})" if error.filename else ""
+        detail = f"{error.strerror or error}{place}."
+        if error.errno in (errno.ENOSPC, errno.EDQUOT):
+            detail += " Make room for the results, and in TMPDIR for temporary files."
+        terminal.show_failure(TosaqError("storage_failed", detail), as_json=as_json)
         return 1
     return 0

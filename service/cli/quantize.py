@@ -44,7 +44,7 @@ def run(arguments: argparse.Namespace) -> None:
 
             parts = ("model", "calibration", "evaluation")
             uploads = {part: path for part in parts if (path := getattr(arguments, part))}
-            names = run_remotely(arguments.server, uploads, options, out, display)
+            result = run_remotely(arguments.server, uploads, options, display)
         else:
             result = tosaq.quantize(
                 arguments.model,
@@ -53,10 +53,9 @@ def run(arguments: argparse.Namespace) -> None:
                 lambda event: display.show(event.name, event.data),
                 evaluation=arguments.evaluation,
             )
-            result.save(out)
-            names = list(result.artifacts)
+    result.save(out)
 
-    report = json.loads((out / "report.json").read_bytes())
+    report, names = result.report, list(result.artifacts)
     if arguments.json:
         artifacts = {name: str(out / name) for name in names}
         print(json.dumps({"status": "succeeded", "artifacts": artifacts, "report": report}))

@@ -14,7 +14,7 @@ from typing import IO, Any
 import httpx
 
 from service.cli.progress import JobDisplay
-from tosaq import Options, TosaqError
+from tosaq import Options, Result, TosaqError
 from tosaq.data.archives import walk
 from tosaq.data.columns import some_of
 
@@ -24,9 +24,8 @@ _STREAM_TIMEOUT = httpx.Timeout(45, connect=5)  # the server sends a comment eve
 
 
 def run_remotely(
-    url: str, uploads: dict[str, Path], options: Options, out: Path, display: JobDisplay
-) -> list[str]:
-    """Returns the names of the artifacts that it wrote to `out`."""
+    url: str, uploads: dict[str, Path], options: Options, display: JobDisplay
+) -> Result:
     url = (url if "://" in url else f"http://{url}").rstrip("/")
     key = os.environ.get("TOSAQ_API_KEY", "").strip()
     headers = {b"Authorization": f"Bearer {key}".encode()} if key else {}
@@ -39,7 +38,7 @@ def run_remotely(
                 error = job["error"] or {"code": "canceled", "detail": "The job was canceled."}
                 raise TosaqError(error["code"], error["detail"], error.get("suggestion"))
             display.stage("downloading")
-            return _download(http, job, out)
+            return _download(http, job)
     except (httpx.HTTPError, httpx.InvalidURL) as error:
         detail = f"No answer from {url} ({error}). Check the address, and that tosaq serves there."
         raise TosaqError("server_unreachable", detail) from None
@@ -117,23 +116,14 @@ def _events(http: httpx.Client, job_url: str, last_id: str) -> Iterator[tuple[st
                     yield fields["id"], fields["event"], json.loads(fields["data"])
 
 
-def _download(http: httpx.Client, job: Any, out: Path) -> list[str]:
-    """Nothing in `out` is replaced before every file has come whole."""
-    out.mkdir(parents=True, exist_ok=True)
-    digests = {Path(artifact["name"]).name: artifact["sha256"] for artifact in job["artifacts"]}
-    with tempfile.TemporaryDirectory(dir=out) as folder:
-        for name, expected in digests.items():
-            with (
-                http.stream("GET", f"/jobs/{job['id']}/artifacts/{name}") as answer,
-                Path(folder, name).open("w+b") as file,
-            ):
-                file.writelines(_checked(answer).iter_bytes())
-                file.seek(0)
-                if hashlib.file_digest(file, "sha256").hexdigest() != expected:
-                    raise TosaqError("damaged_download", f"{name} came damaged. Fetch it again.")
-        for name in digests:
-            Path(folder, name).replace(out / name)
-    return list(digests)
+def _download(http: httpx.Client, job: Any) -> Result:
+    artifacts = {}
+    for artifact in job["artifacts"]:
+        name = Path(artifact["name"]).name
+        artifacts[name] = _checked(http.get(f"/jobs/{job['id']}/artifacts/{name}")).content
+        if hashlib.sha256(artifacts[name]).hexdigest() != artifact["sha256"]:
+            raise TosaqError("damaged_download", f"{name} came damaged. Fetch it again.")
+    return Result(artifacts, json.loads(artifacts["report.json"]))
 
 
 def _checked(answer: httpx.Response, status: int = 200) -> httpx.Response:

@@ -1,6 +1,7 @@
 """`tosaq run`: a job's model.tosa run exactly, with real values in and out."""
 
 import argparse
+import io
 import json
 import tempfile
 import zipfile
@@ -16,6 +17,7 @@ from service.cli import flags, terminal
 from tosaq import Limits, TosaqError
 from tosaq.data.samples import Port, SampleSource
 from tosaq.options import parse_options
+from tosaq.result import write_whole
 
 Outputs = dict[str, NDArray[Any]]
 _SHOWN_SAMPLES, _SHOWN_VALUES = 5, 12
@@ -81,11 +83,15 @@ def _fed_ports(report: Mapping[str, Any]) -> list[Port]:
 
 def _save(outputs: Outputs, path: Path) -> None:
     """As np.savez, which cannot take an output that is named like one of its parameters."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with zipfile.ZipFile(path, "w") as archive:
+    packed = io.BytesIO()
+    with zipfile.ZipFile(packed, "w") as archive:
         for name, values in outputs.items():
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
                 np.save(member, values)
+    if path.exists() and not path.is_file():  # a pipe or a device must not be replaced
+        path.write_bytes(packed.getvalue())
+    else:
+        write_whole(path.resolve().parent, {path.resolve().name: packed.getvalue()})
 
 
 def _summary(outputs: Outputs, top1: float | None, out: Path | None) -> terminal.Rows:

@@ -43,11 +43,8 @@ def _port_text(port: dict[str, Any]) -> str:
 
 
 def _verdict(report: dict[str, Any]) -> Rows:
-    if found := report.get("verdict"):  # a server of the first release gives none
-        yield (
-            "verdict",
-            text(found["grade"], _GRADE_STYLES[found["grade"]]) + text(f": {found['detail']}"),
-        )
+    grade, detail = report["verdict"]["grade"], report["verdict"]["detail"]
+    yield "verdict", text(grade, _GRADE_STYLES[grade]) + text(f": {detail}")
 
 
 def _interval(ends: list[float] | None, unit: str) -> str:
@@ -57,7 +54,7 @@ def _interval(ends: list[float] | None, unit: str) -> str:
 def _accuracy(report: dict[str, Any]) -> Rows:
     checked = report["verification"]
     if checked["samples"]:
-        data, file = checked["data"].replace("_", "-"), checked.get("artifact", "model.tosa")
+        data, file = checked["data"].replace("_", "-"), checked["artifact"]
         yield "verified", f"{file} on {checked['samples']} {data} sample(s)"
     for name, decibels in sorted(checked["sqnr_db"].items(), key=lambda pair: pair[1]):
         figure = text("identical", "bold")
@@ -88,7 +85,7 @@ def _outcome(is_met: bool) -> Text:
 
 def _cost(report: dict[str, Any]) -> Rows:
     sizes = report["model"]
-    weights = decimal(sizes.get("weight_bytes", sizes["source_bytes"]))
+    weights = decimal(sizes["weight_bytes"])
     yield "size", f"{decimal(sizes['tosa_bytes'])} (the source's weights: {weights})"
     if vela := report.get("vela"):
         memory = f"{vela['sram_kib']:,.0f} KiB SRAM, {vela['flash_kib']:,.0f} KiB flash"
@@ -107,7 +104,7 @@ def _cost(report: dict[str, Any]) -> Rows:
 
 def shortfall(report: dict[str, Any], required: str) -> str | None:
     """Why the result is not what `--require` asks for."""
-    grade = report.get("verdict", {}).get("grade", "unknown")
+    grade = report["verdict"]["grade"]
     if grade not in ("good", required):
         return f"The verdict is {grade}, and --require asks for {required}."
     missed = [key for key in ("goal", "budget") if report.get(key) and not report[key]["met"]]

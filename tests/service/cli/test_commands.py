@@ -14,6 +14,7 @@ from service.settings import Settings
 from tests.service.harness import TOSAQ
 from tests.service.tiny import ROWS, WEIGHTS, dense_model
 from tests.tflite_files import LiteFile
+from tests.tosaq.test_result import files_in, no_room_past
 from tosaq import Options
 
 JOB = "quantize dense.tflite --calibration rows.npy"
@@ -130,6 +131,19 @@ def test_a_failed_job_exits_with_1_and_writes_nothing(tosaq):
     assert (status, json.loads(out)["error"]["code"]) == (1, "calibration_required")
     assert "error (calibration_required)" in err
     assert not Path("out").exists()
+
+
+@pytest.mark.parametrize(
+    "words", [f"{JOB} --scheme int16x8 --out out", "run out rows.npy --out out/y"]
+)
+def test_a_full_disk_gives_a_plain_message_and_leaves_the_old_files(tosaq, words):
+    tosaq(f"{JOB} --out out")
+    Path("out/y").write_bytes(b"the outputs before")
+    before = files_in(Path("out"))
+    with no_room_past(512):
+        status, _, err = tosaq(words)
+    assert (status, err.splitlines()[-1].split(":")[0]) == (1, "error (storage_failed)")
+    assert files_in(Path("out")) == before
 
 
 def test_run_gives_real_values_and_top1(tosaq):
