@@ -1,6 +1,19 @@
-"""firmware.zip: a .tflite as C, with all that a program needs to run it on TFLite Micro."""
+"""firmware.zip: a model as a C library. Its ports, helpers and self-test suit every runtime."""
 
-from lowering.firmware.archive import bundle
-from lowering.firmware.resolver import missing_on_micro
+from lowering.firmware.archive import firmware_zip
+from lowering.firmware.micro import bundle, micro_runtime
+from lowering.firmware.parts import Memory, Part, Ports, Runtime, memory_of
+from lowering.firmware.self_test import SelfTest, Vector
 
-__all__ = ["bundle", "missing_on_micro"]
+__all__ = [
+    "Memory",
+    "Part",
+    "Ports",
+    "Runtime",
+    "SelfTest",
+    "Vector",
+    "bundle",
+    "firmware_zip",
+    "memory_of",
+    "micro_runtime",
+]

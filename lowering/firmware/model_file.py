@@ -1,14 +1,11 @@
 """Small questions about a .tflite that we or Vela wrote, in the schema's classes."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
-
-Ports = Mapping[str, Sequence[Mapping[str, Any]]]
-"""`inputs`, `outputs` and `states`, as in report.json."""
 
 NPU_OP = "ethos-u"
 

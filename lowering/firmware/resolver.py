@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from lowering.firmware.model_file import NPU_OP, op_name, operators, read_model
+from lowering.firmware.model_file import NPU_OP, op_name, operators
 
 # The builtin ops of MicroMutableOpResolver in August 2026, but for those of resource variables,
 # which need an interpreter of another form and which none of our files has.
@@ -29,8 +29,3 @@ METHODS = {name: "Add" + name.title().replace("_", "") for name in _BUILTINS.spl
 
 def used_ops(model: Any) -> list[str]:
     return sorted({op_name(model, op) for _, op in operators(model)})
-
-
-def missing_on_micro(content: bytes) -> list[str]:
-    """The ops of a .tflite for which Micro has no kernel of any type."""
-    return [name for name in used_ops(read_model(content)) if name not in METHODS]

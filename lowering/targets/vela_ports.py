@@ -10,7 +10,8 @@ from ai_edge_litert import schema_py_generated as schema
 
 from ir.tflite_writer import pack
 from lowering.firmware.arena import PLAN_HEADER, aligned, offline_plan, planned_end
-from lowering.firmware.model_file import Ports, dtype_of, read_model
+from lowering.firmware.model_file import dtype_of, read_model
+from lowering.firmware.parts import Ports, port_bytes
 
 
 def with_interface(compiled: bytes, ports: Ports) -> bytes:
@@ -28,8 +29,7 @@ def with_interface(compiled: bytes, ports: Ports) -> bytes:
                 # A tensor has one name, so a second port gets a twin at the same address.
                 is_constant = model.buffers[tensor.buffer].data is not None
                 if offsets[index] < 0 and not is_constant:
-                    size = math.prod(port["shape"]) * np.dtype(port["dtype"]).itemsize
-                    offsets[index], end = end, end + aligned(size)
+                    offsets[index], end = end, end + aligned(port_bytes(port))
                 indices[position], tensor = len(graph.tensors), copy.copy(tensor)
                 offsets.insert(len(graph.tensors), offsets[index])
                 graph.tensors.append(tensor)

@@ -12,7 +12,7 @@ from ai_edge_litert.interpreter import Interpreter, OpResolverType
 from tflite_micro import runtime
 
 from ir.types import quantized
-from lowering.firmware import bundle, missing_on_micro
+from lowering.firmware import SelfTest, firmware_zip, micro_runtime
 from lowering.firmware.arena import arena_for
 from lowering.firmware.model_file import read_model
 from lowering.targets import TARGETS
@@ -23,6 +23,8 @@ from tests.tflite_files import LiteFile, options
 PROBE = """
 #include "vectors.h"
 size_t arena_bytes(void) { return TOSAQ_ARENA_BYTES; }
+size_t ram_bytes(void) { return TOSAQ_RAM_BYTES; }
+size_t alignment(void) { return TOSAQ_ARENA_ALIGNMENT; }
 size_t model_bytes(void) { return TOSAQ_MODEL_BYTES; }
 size_t state_bytes(void) { return sizeof(tosaq_state); }
 size_t cache_bytes(void) { return TOSAQ_NPU_CACHE_BYTES; }
@@ -34,9 +36,11 @@ const void *expected(int v, int i) { return tosaq_vectors[v].outputs[i]; }
 """
 
 
-def build(folder, model, ports, vectors=()):
-    content = bundle(model, ports, vectors, expected_from="LiteRT")
-    assert content == bundle(model, ports, vectors, expected_from="LiteRT")
+def build(folder, model, ports, vectors=(), accelerator=None):
+    content, again = (
+        firmware_zip(micro_runtime(model, accelerator), ports, SelfTest(vectors)) for _ in range(2)
+    )
+    assert content == again
     zipfile.ZipFile(io.BytesIO(content)).extractall(folder)
     return compile_c(folder)
 
@@ -88,16 +92,18 @@ def test_the_vectors_pass_on_micro_in_the_headers_arena(tmp_path):
         micro.invoke()
         expected = read(c.expected(index, 0), ports["outputs"][0])
         np.testing.assert_array_equal(micro.get_output(0), expected)
-    assert re.findall(r"resolver\.(Add\w+)", (tmp_path / "main.cc").read_text()) == ["AddConv2D"]
+    assert re.findall(r"resolver\.(Add\w+)", (tmp_path / "invoke.cc").read_text()) == ["AddConv2D"]
 
 
 def test_a_compiled_model_has_velas_arena_and_the_npus_op(tmp_path):
     source = convolutions(dequantize=True)
     compiled, ports = compile_model(source, TARGETS["ethos-u85"]), ports_of(source)
-    c = build(tmp_path, with_interface(compiled.model, ports), ports)
+    c = build(tmp_path, with_interface(compiled.model, ports), ports, (), "ethos-u85-256")
     assert c.cache_bytes() == compiled.sram_kib * 1024 > 0
     assert 0 < c.arena_bytes() - compiled.arena_kib * 1024 < 8192
-    methods = re.findall(r"resolver\.(Add\w+)", (tmp_path / "main.cc").read_text())
+    assert c.alignment() == 32 and c.arena_bytes() % 32 == 0
+    assert c.ram_bytes() == c.arena_bytes() + c.cache_bytes()
+    methods = re.findall(r"resolver\.(Add\w+)", (tmp_path / "invoke.cc").read_text())
     assert methods == ["AddDequantize", "AddEthosU"]
 
 
@@ -119,9 +125,36 @@ def test_the_helpers_round_as_we_do(tmp_path):
         codes, back = np.empty(type.shape, type.dtype), np.empty_like(real)
         c.tosaq_quantize(ctypes.c_void_p(c.port(index)), real.ctypes, codes.ctypes)
         c.tosaq_dequantize(ctypes.c_void_p(c.port(index)), codes.ctypes, back.ctypes)
-        scaled = ((real - offsets) / scales).astype("float32")
-        np.testing.assert_array_equal(codes, type.encode(scaled))
-        np.testing.assert_array_equal(back, (type.decode(codes) * scales + offsets).astype("f4"))
+        scaled = (real - np.float32(offsets)) / np.float32(scales)
+        expected = np.rint(scaled / np.float32(type.scale)) + type.zero_point
+        np.testing.assert_array_equal(codes, expected.clip(*type.code_range))
+        assert np.abs(codes - type.encode((real - offsets) / scales).astype(int)).max() <= 1
+        np.testing.assert_allclose(back, type.decode(codes) * scales + offsets, 2e-7, 1e-9)
+
+
+def test_indices_are_rounded_and_saturate(tmp_path):
+    inputs = [port(dtype, [7], dtype, None, None) for dtype in ("int32", "int64")]
+    c = build(tmp_path, convolutions(), {"inputs": inputs, "outputs": [], "states": []})
+    real = np.float32([2.5, -3.5, 2**23 - 0.5, -(2**30), np.nan, 1e30, -np.inf])
+    for index, each in enumerate(inputs):
+        codes, limits = np.empty(7, each["dtype"]), np.iinfo(each["dtype"])
+        c.tosaq_quantize(ctypes.c_void_p(c.port(index)), real.ctypes, codes.ctypes)
+        assert codes.tolist() == [2, -4, 2**23, -(2**30), 0, limits.max, limits.min]
+
+
+def test_the_helpers_need_no_double_and_no_library_on_a_cortex_m4(tmp_path):
+    model = convolutions()
+    build(tmp_path, model, ports_of(model))
+    flags = "-mcpu=cortex-m4 -mfloat-abi=hard -O2 -std=c99 -Wdouble-promotion -Werror"
+    only_helpers = "-ffunction-sections -nostdlib -r -Wl,--gc-sections,-u,tosaq_quantize"
+    command = f"arm-none-eabi-gcc {flags} {only_helpers},-u,tosaq_dequantize model.c -o helpers.o"
+    subprocess.run(command.split(), cwd=tmp_path, check=True)
+    listing = subprocess.check_output(["arm-none-eabi-objdump", "-r", tmp_path / "helpers.o"])
+    # Only the conversions of int64 indices are left to the compiler's own library.
+    assert set(re.findall(r"CALL\s+(?!encode)(\w+)", listing.decode())) == {
+        "__aeabi_f2lz",
+        "__aeabi_l2f",
+    }
 
 
 def test_states_start_right_and_survive_ports_that_share_memory(tmp_path):
@@ -209,8 +242,4 @@ def fits(model, size):
 def test_an_op_that_micro_lacks_is_named():
     file = LiteFile()
     file.returns(file.op("SIGN", file.input("x", (2,)), shape=(2,)))
-    assert missing_on_micro(file.content()) == ["SIGN"]
-    content = bundle(file.content(), ports_of(file.content()), [], expected_from="LiteRT")
-    assert b'#error "TFLite Micro lacks SIGN' in zipfile.ZipFile(io.BytesIO(content)).read(
-        "main.cc"
-    )
+    assert '#error "TFLite Micro lacks SIGN' in micro_runtime(file.content()).files["invoke.cc"]
