@@ -3,10 +3,13 @@
 import math
 from functools import singledispatch
 
+import numpy as np
+
 from ir import ops
 from ir.builder import Builder
 from ir.graph import Value
 from ir.ops.composite import MASKED
+from ir.ops.spectral import fourier_basis
 
 
 @singledispatch
@@ -140,6 +143,12 @@ def _layer_norm(op: ops.LayerNorm, b: Builder, x: Value) -> Value:
 def _l2_norm(op: ops.L2Norm, b: Builder, x: Value) -> Value:
     total = b.clamp(b.reduce(ops.ReduceSum, b.mul(x, x), op.axes), op.floor)
     return b.mul(x, b.emit(ops.Rsqrt(), b.add(total, op.epsilon)))
+
+
+@expand.register
+def _rfft(op: ops.Rfft, b: Builder, x: Value) -> Value:
+    basis = fourier_basis(x.shape[-1], op.part)
+    return b.apply(ops.Dense(), x, basis, np.zeros(len(basis)))
 
 
 @expand.register

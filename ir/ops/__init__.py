@@ -92,6 +92,7 @@ from ir.ops.reduction import (
     ReduceSum,
     Reduction,
 )
+from ir.ops.spectral import Rfft
 from ir.ops.weighted import Conv, Dense, Matmul, TransposeConv, Weighted, multiply_adds
 from ir.ops.windows import AvgPool, MaxPool, Pool, Resize, same_padding
 from ir.types import Bounds
@@ -172,6 +173,7 @@ __all__ = [
     "Reshape",
     "Resize",
     "Reverse",
+    "Rfft",
     "Round",
     "Rsqrt",
     "Scatter",

@@ -171,7 +171,8 @@ def _share_equal_values(region: Region, target: Target) -> list[str]:
         if twin is None:
             alike.append(op)
             continue
-        op.result.replace_with(twin.result)
+        for result, kept in zip(op.results, twin.results, strict=True):
+            result.replace_with(kept)
         op.erase()
         shared.append("share_constant" if isinstance(op, ops.Const) else "share_result")
     return shared

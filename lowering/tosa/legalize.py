@@ -25,6 +25,7 @@ from lowering.tosa.conversions import (
     reductions,
     resize,
     softmax,
+    spectral,
     sums,
     tables,
     weighted,
@@ -78,6 +79,7 @@ _ON_PLAIN_TYPES: Conversions = {
     ops.ReduceMean: reductions.float_mean,
     ops.ReduceProduct: reductions.product,
     ops.Requantize: plain.identity,
+    ops.Rfft: spectral.rfft,
     ops.Sign: plain.sign,
 }
 

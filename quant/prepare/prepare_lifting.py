@@ -51,6 +51,12 @@ def expand_batch_blocks(op: ops.Composite, b: Builder) -> Value | None:
     return _typed_like(op, expand(op, b, *op.operands), b)
 
 
+@rewrites(ops.Rfft)
+def expand_rfft(op: ops.Rfft, b: Builder) -> Value:
+    """Integer TOSA has no FFT."""
+    return _typed_like(op, expand(op, b, *op.operands), b)
+
+
 def _typed_like(op: Op, value: Value, b: Builder) -> Value:
     wanted = op.result.type
     return (
@@ -156,6 +162,6 @@ RULES = (
 def prepare_lifting(graph: Graph) -> Counter[str]:
     """Decomposes batch norm, folds constants, and fuses scales, biases and activations."""
     counts = apply_rules(graph, RULES)
-    if leftovers := apply_rules(graph, [expand_batch_blocks, split_off_computed_bias]):
+    if leftovers := apply_rules(graph, [expand_batch_blocks, expand_rfft, split_off_computed_bias]):
         counts += leftovers + apply_rules(graph, RULES)
     return counts + drop_dead_code(graph)

@@ -10,9 +10,10 @@ from ir.errors import InvalidOp, Unsupported
 from ir.evaluator import ConstantValues
 from ir.graph import Graph, Op, Region, State, Value
 from ir.importers import cuts
+from ir.importers.decompositions.fourier import Complex
 from ir.importers.request import ImportRequest
 from ir.importers.savedmodel import integer_types, source
-from ir.importers.savedmodel.converters import CONVERTERS, LISTS, WRITES
+from ir.importers.savedmodel.converters import CONVERTERS, LISTS, WRITES, spectral
 from ir.importers.savedmodel.converters.context import ConversionContext
 from ir.importers.savedmodel.converters.lists import TensorList
 from ir.importers.savedmodel.source import kind
@@ -36,7 +37,7 @@ class _Variable:
 
 
 Item = Value | TensorList
-Meaning = Item | _Variable
+Meaning = Item | Complex | _Variable
 
 
 class _Refused(Exception):
@@ -91,6 +92,8 @@ class _Conversion:
         for name, value in zip(graph.output_names, main.outputs, strict=True):
             if isinstance(self._meanings.get(value), TensorList):
                 refusals.add(name, "the output", "it is a tensor list, which needs stacking")
+            elif isinstance(self._meanings.get(value), Complex):
+                refusals.add(name, "the output", "TOSA has no complex64 tensors")
         if refusals:
             cut = best_cut(
                 graph, main, graph.input_names, graph.output_names, stopped, self._request
@@ -101,6 +104,13 @@ class _Conversion:
             graph.add_output(state.output, self._states[state.input].held)
 
     def _items(self, values: Sequence[Value]) -> list[Item]:
+        held = self._held(values)
+        items = [each for each in held if not isinstance(each, Complex)]
+        if len(items) < len(held):
+            raise Unsupported("it passes a complex tensor on; pass its two parts instead")
+        return items
+
+    def _held(self, values: Sequence[Value]) -> list[Item | Complex]:
         meanings = (self._meanings[value] for value in values)
         return [each.held if isinstance(each, _Variable) else each for each in meanings]
 
@@ -131,10 +141,13 @@ class _Conversion:
                 new.name = old.name
 
     def _results(self, b: ConversionContext, op: Op) -> Sequence[Meaning]:
-        name, operands = kind(op), self._items(op.operands)
+        name = kind(op)
         if isinstance(op, ops.Const):
             return b.insert(op.detached(), (), [op.result.type])
         self.counts[name] += 1
+        if not op.regions and spectral.is_spectral(b, held := self._held(op.operands)):
+            return spectral.convert(b, held)
+        operands = self._items(op.operands)
         if name == "While":
             return self._loop(b, op, operands)
         if name == "If":

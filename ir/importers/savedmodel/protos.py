@@ -10,7 +10,7 @@ from tensorflow.core.framework.node_def_pb2 import NodeDef
 from tensorflow.python.framework import dtypes, op_def_registry
 
 from ir.importers.request import ImportRequest, OpenShape
-from ir.importers.savedmodel.source import NARROW_INTEGERS, STORED_AS, damaged
+from ir.importers.savedmodel.source import COMPLEX_TYPES, NARROW_INTEGERS, STORED_AS, damaged
 from ir.types import Array, Shape, TensorType
 
 Proto = Any
@@ -22,6 +22,8 @@ _VALUE_FIELDS = {
     "bfloat16": "half_val",
     "float32": "float_val",
     "float64": "double_val",
+    "complex64": "scomplex_val",
+    "complex128": "dcomplex_val",
     "int64": "int64_val",
     "uint32": "uint32_val",
     "uint64": "uint64_val",
@@ -91,7 +93,7 @@ def from_bytes(content: bytes, dtype: str, shape: Shape, layer: str) -> Array:
 def tensor_values(tensor: Proto, layer: str, request: ImportRequest) -> Array | None:
     """None unless it holds plain numbers or truth values."""
     dtype = dtype_name(tensor.dtype)
-    if dtype not in STORED_AS:
+    if dtype not in STORED_AS and dtype not in COMPLEX_TYPES:
         return None
     shape = stored_shape(tensor.tensor_shape, layer, request)
     if content := tensor.tensor_content:
@@ -100,6 +102,8 @@ def tensor_values(tensor: Proto, layer: str, request: ImportRequest) -> Array | 
     listed = np.array(getattr(tensor, field) or [0])
     if field == "half_val":
         listed = listed.astype(np.uint16).view(numpy_dtype(dtype))
+    elif dtype in COMPLEX_TYPES:  # real and imaginary parts take turns
+        listed = np.pad(listed.astype(np.float64), (0, len(listed) % 2)).view(np.complex128)
     listed = listed.astype(numpy_dtype(dtype))
     if len(listed) == 1:
         return np.broadcast_to(listed[0], shape)

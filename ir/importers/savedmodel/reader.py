@@ -275,6 +275,8 @@ class _Body:
         if values is None:
             dtype = dtype if dtype not in source.STORED_AS else "undefined"
             return self._b.insert(GenericOp("tf.Const", {"dtype": dtype}), (), [UNKNOWN])[0]
+        if dtype in source.COMPLEX_TYPES and values.dtype == dtype:
+            return self._b.insert(GenericOp("tf.Const", {"value": values}), (), [UNKNOWN])[0]
         if dtype not in source.STORED_AS or values.dtype != protos.numpy_dtype(dtype):
             raise damaged(f"the values of {self._b.layer!r} are not of its type, {dtype}")
         self._model.spend(0, values.size * 4)

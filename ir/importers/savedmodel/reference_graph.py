@@ -197,7 +197,8 @@ class ReferenceGraph:
         if kind in source.IFS | source.CASES and operands[0]:
             return self._branch(target, origin, node, operands, after)
         if kind == "Const":
-            is_kept = protos.dtype_name(node.attr["dtype"].type) in source.STORED_AS
+            dtype = protos.dtype_name(node.attr["dtype"].type)
+            is_kept = dtype in source.STORED_AS or dtype in source.COMPLEX_TYPES
         if not is_kept or not (present if kind == "Merge" else len(present) == len(operands)):
             return [], None
         copy, made = self._add(target, node, present, after)

@@ -44,6 +44,8 @@ STORED_AS = {
     "uint8": "float32",  # pixels, as a rule: real numbers that happen to be whole
     "bool": "bool",
 }
+COMPLEX_TYPES = ("complex64", "complex128")
+"""Each is a pair of float32 tensors in our graph, so it cannot be a port or a variable."""
 
 
 class DeclaredType(NamedTuple):

@@ -10,10 +10,12 @@ from ir.importers import cuts
 from ir.importers.request import ImportRequest
 from ir.importers.savedmodel import integer_types, source
 from ir.importers.savedmodel.converters import CONVERTERS
-from ir.importers.savedmodel.source import STORED_AS, Provenance, kind
+from ir.importers.savedmodel.converters.spectral import SPECTRAL
+from ir.importers.savedmodel.source import COMPLEX_TYPES, STORED_AS, Provenance, kind
 from ir.refusals import DRAWS_RANDOM_NUMBERS, Refusals
 
 SUPPORTED = frozenset(CONVERTERS).union(
+    SPECTRAL,
     source.CALLERS,
     source.DROPPED,
     source.IDENTITIES,
@@ -51,7 +53,7 @@ def _objection(op: GenericOp) -> str | None:
     if newer := op.attrs.get("unknown_attributes"):
         return f"its attributes {list(newer)} are from a newer TensorFlow"
     for dtype in (op.attrs[key] for key in _TYPE_ATTRIBUTES if key in op.attrs):
-        if dtype not in STORED_AS:
+        if dtype not in STORED_AS and not (name == "Cast" and dtype in COMPLEX_TYPES):
             return _wrong_type(dtype)
     if name in source.VARIABLES and not op.operands:
         return "the checkpoint holds no value for it"
@@ -89,7 +91,13 @@ def best_cut(
     fed = dict(zip(inputs, main.args, strict=False))
     dtypes = {fed[name]: port.dtype for name, port in graph.metadata.get("inputs", {}).items()}
     dtypes |= {v: port.dtype for op in main.ops for v in op.results if (port := trace.port(v))}
-    unsound = {v for v, dtype in dtypes.items() if dtype not in (*STORED_AS, *_NO_TENSORS)}
+    sound = {*STORED_AS, *_NO_TENSORS}
+    # No cut can pass through a complex tensor, so all go if a refused op touches one.
+    if not any(
+        dtypes.get(v) in COMPLEX_TYPES for op in refused for v in (*op.operands, *op.results)
+    ):
+        sound.update(COMPLEX_TYPES)
+    unsound = {v for v, dtype in dtypes.items() if dtype not in sound}
 
     def step(op: Op) -> cuts.Step[Value]:
         within = [op, *(inner for region in op.regions for inner in region.walk())]

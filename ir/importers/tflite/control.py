@@ -1,11 +1,13 @@
 """Loops, branches, calls and resource variables."""
 
 from collections.abc import Mapping, Sequence
+from typing import TypeGuard
 
 from ir import ops
 from ir.builder import Block, Builder
 from ir.errors import InvalidOp, Unsupported
 from ir.graph import Value
+from ir.importers.decompositions.fourier import Complex
 from ir.importers.tflite.file import Operator, Subgraph, Tensor
 from ir.importers.tflite.node import Converter, Entry, Node
 from ir.importers.tflite.selection import Selection, Variable, variable_of
@@ -22,8 +24,8 @@ def written_variables(
         given = [handles.get(tensor) for tensor in op.reads]
         if op.name == "VAR_HANDLE":
             handles |= dict.fromkeys(op.outputs, variable_of(op))
-        elif op.name == "ASSIGN_VARIABLE" and len(given) == 2 and isinstance(given[0], tuple):
-            found[given[0]] = op.reads[1]
+        elif op.name == "ASSIGN_VARIABLE" and len(given) == 2 and _is_handle(first := given[0]):
+            found[first] = op.reads[1]
         elif op.name == "WHILE":
             handles |= {t: h for t, h in zip(op.outputs, given, strict=False) if h}
         for graph in selection.callees(op) if op.name != "CALL_ONCE" else ():
@@ -154,9 +156,13 @@ def _call_once(n: Node) -> list[Entry]:
     return n.call(callees(n, "CallOnce")[0], n.b, n.entries())[1]
 
 
+def _is_handle(entry: Entry | None) -> TypeGuard[Variable]:
+    return isinstance(entry, tuple) and not isinstance(entry, Complex)
+
+
 def _handle(n: Node) -> Variable:
     handle = n.entry(0)
-    if not isinstance(handle, tuple):
+    if not _is_handle(handle):
         raise InvalidOp("its first operand is no variable")
     return handle
 

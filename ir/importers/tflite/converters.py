@@ -8,10 +8,11 @@ from ir.importers.tflite import (
     recurrent,
     shapes,
     slices,
+    spectral,
     stablehlo,
 )
 
-CONVERTERS = {
+_ON_REALS = {
     **control.CONVERTERS,
     **elementwise.CONVERTERS,
     **layers.CONVERTERS,
@@ -21,4 +22,5 @@ CONVERTERS = {
     **slices.CONVERTERS,
     **stablehlo.CONVERTERS,
 }
+CONVERTERS = spectral.with_spectral_ops(_ON_REALS)
 SUPPORTED_OPS = sorted(CONVERTERS)

@@ -9,7 +9,7 @@ from ai_edge_litert.interpreter import OpResolverType
 
 from ir.importers.tflite.file import Operator, Tensor
 from ir.importers.tflite.selection import Selection
-from ir.importers.tflite.tensors import FLOATS, holds_codes
+from ir.importers.tflite.tensors import COMPLEX, FLOATS, holds_codes
 
 _WRONG_REFERENCE = {"SUM", "LOCAL_RESPONSE_NORMALIZATION"}  # ignores scales; is a channel short
 _NO_DATA = ("int32", "int64", "bool", "resource")
@@ -17,6 +17,7 @@ _ANY_TYPES = (
     *("CAST", "QUANTIZE", "DEQUANTIZE"),
     *("IF", "WHILE", "STABLEHLO_CASE", "STABLEHLO_COMPOSITE", "READ_VARIABLE"),
 )
+_SPECTRAL = ("RFFT2D", "COMPLEX_ABS", "REAL", "IMAG")
 _LAYERS = ("CONV", "FULLY_CONNECTED", "BATCH_MATMUL", "EMBEDDING", "LSTM", "RNN", "SVDF")
 _COMPARISONS = ("EQUAL", "NOT_EQUAL", "GREATER", "GREATER_EQUAL", "LESS", "LESS_EQUAL")
 _NEED_SCALES = (*_COMPARISONS, "ADD", "SUB", "SQUARED_DIFFERENCE")
@@ -36,6 +37,9 @@ def hazard(op: Operator) -> str | None:
     """Why LiteRT must not be given the op, if so."""
     if op.name in _ANY_TYPES:
         return None
+    if op.name in _SPECTRAL:
+        is_plain = all(t.dtype in ("float32", COMPLEX, "int32") for t in (*op.reads, *op.outputs))
+        return None if is_plain else "mixes types"
     data = [tensor for tensor in (*op.reads, *op.outputs) if tensor.dtype not in _NO_DATA]
     if data and set(data) <= set(op.outputs):
         return "mixes types"
@@ -54,7 +58,7 @@ def _scale(tensor: Tensor) -> float:
 
 
 def _has_usable_scales(op: Operator, data: list[Tensor]) -> bool:
-    if not data or data[0].dtype == "float32":
+    if not data or data[0].dtype in ("float32", COMPLEX):
         return True
     if not holds_codes(data[0]):
         return op.name not in _NEED_SCALES

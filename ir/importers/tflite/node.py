@@ -15,12 +15,14 @@ from ir.builder import Builder, ints
 from ir.errors import InvalidOp, TosaqError, Unsupported
 from ir.evaluator import ConstantValues
 from ir.graph import Graph, Op, Value
+from ir.importers.decompositions.fourier import Complex
 from ir.importers.request import ImportRequest
 from ir.importers.tflite import file
 from ir.importers.tflite.file import Operator, Subgraph, Tensor
 from ir.importers.tflite.options import Options
 from ir.importers.tflite.selection import Selection, Variable
 from ir.importers.tflite.tensors import (
+    COMPLEX,
     FLOATS,
     Constant,
     declared_type,
@@ -46,7 +48,7 @@ class OpenSlice:
     is_head: bool
 
 
-Entry = Value | Constant | OpenSlice | Variable
+Entry = Value | Constant | Complex | OpenSlice | Variable
 """What a tensor of the file stands for."""
 Converter = Callable[["Node"], Entry | list[Value] | list[Entry]]
 
@@ -141,6 +143,8 @@ class Scope:
         """With an `order` of axes, constants are weights, and may have a scale a channel."""
         if isinstance(entry, OpenSlice):
             raise Unsupported("it reads a slice whose size is known only at run time")
+        if isinstance(entry, Complex):
+            raise InvalidOp("it reads a complex tensor as a real one")
         if isinstance(entry, tuple):
             raise InvalidOp("it reads a variable's handle as a tensor")
         b = Builder(self.conversion.graph, self.before, layer)
@@ -294,6 +298,10 @@ class Node:
         return scope, [scope.entry(tensor) for tensor in graph.outputs]
 
     def stored_as(self, entry: Entry, tensor: Tensor) -> Entry:
+        is_complex = isinstance(entry, Complex)
+        require(is_complex == (tensor.dtype == COMPLEX), "it mixes complex tensors with others")
+        if is_complex:
+            return entry
         is_handle = tensor.dtype == "resource"
         require(isinstance(entry, tuple) == is_handle, "it mixes tensors with variables' handles")
         if isinstance(entry, OpenSlice | tuple):

@@ -19,6 +19,7 @@ from ir.importers.tflite.converters import CONVERTERS
 from ir.importers.tflite.file import Tensor
 from ir.importers.tflite.node import Conversion, Entry, Scope
 from ir.importers.tflite.selection import Selection, Variable
+from ir.importers.tflite.spectral import takes_complex
 from ir.importers.tflite.tensors import Constant, holds_codes, type_problem
 from ir.ops.base import require
 from ir.refusals import DRAWS_RANDOM_NUMBERS
@@ -63,7 +64,8 @@ def _refuse_unknown(conversion: Conversion) -> None:
                 conversion.refusals.add(name, kind, problem)
     for outer in selection.ops[selection.main]:
         for op in selection.within([outer]):
-            problem = next(filter(None, map(type_problem, (*op.reads, *op.outputs))), None)
+            problems = (type_problem(t, takes_complex(op)) for t in (*op.reads, *op.outputs))
+            problem = next(filter(None, problems), None)
             if op.name not in CONVERTERS:
                 problem = _why_unknown(op) + (f", and {problem}" if problem else "")
             if problem:

@@ -17,15 +17,18 @@ from ir.ops.base import require
 from ir.types import Array, Quantization, Shape, TensorType, quantized
 
 FLOATS = ("float32", "float16", "bfloat16", "float64")
+COMPLEX = "complex64"
 _CODES = ("int8", "uint8", "int16")
 _PACKED_BITS = {"int4": 4, "uint4": 4, "int2": 2}
 _DEAD_SCALE = 2.0**-60  # in place of 0, which some tools give to a channel of zeros
 _MOST_AXES = 8
 
 
-def type_problem(tensor: Tensor) -> str | None:
-    """Why TOSA cannot hold it, if so."""
-    known = (*FLOATS, *_CODES, "uint16", "int32", "int64", "bool", "resource")
+def type_problem(tensor: Tensor, as_parts: bool = False) -> str | None:
+    """Why TOSA cannot hold it, if so. `as_parts` allows a pair of reals for a complex tensor."""
+    known = [*FLOATS, *_CODES, "uint16", "int32", "int64", "bool", "resource"]
+    if as_parts:
+        known.append(COMPLEX)
     if tensor.is_external:
         return "its weights lie in another file"
     if tensor.dtype not in known and (tensor.data is None or tensor.dtype not in _PACKED_BITS):
@@ -60,7 +63,7 @@ def declared_type(tensor: Tensor) -> TensorType:
         return quantized(tensor.shape, tensor.dtype, scales[0], zeros[0])
     if tensor.dtype == "uint8":
         return quantized(tensor.shape, "uint8", 1.0)
-    if tensor.dtype in FLOATS:
+    if tensor.dtype in FLOATS or tensor.dtype == COMPLEX:
         return TensorType(tensor.shape)
     require(tensor.dtype != "resource", f"{tensor.layer!r} is a variable's handle, not a tensor")
     return TensorType(tensor.shape, "bool" if tensor.dtype == "bool" else "int32")

@@ -206,6 +206,11 @@ def _avg_pool2d(op: Operator) -> Kernel:
     return run
 
 
+def rfft2d(x: Array) -> list[Array]:
+    spectrum = np.fft.rfft2(x)
+    return [np.ascontiguousarray(part, np.float32) for part in (spectrum.real, spectrum.imag)]
+
+
 BUILDERS: dict[str, Callable[[Operator], Kernel]] = {
     **dict.fromkeys(_ON_FLOATS, lambda op: _ON_FLOATS[op.kind]),
     **dict.fromkeys(_REDUCTIONS, _reduce),

@@ -9,17 +9,17 @@ import numpy as np
 from ir.limits import Limits
 from ir.types import Array
 from lowering.tosa.executor import chains
-from lowering.tosa.executor.array_ops import BUILDERS, for_all
+from lowering.tosa.executor.array_ops import BUILDERS, for_all, rfft2d
 from lowering.tosa.executor.control_flow import Body, cond_if, while_loop
 from lowering.tosa.executor.convolutions import CONVOLUTIONS, convolution
 from lowering.tosa.executor.reader import Block, Kernel, Operator, Tensor, read_blocks, unsupported
 from lowering.tosa.executor.scaling import Scaling
 
-KINDS = {*BUILDERS, *chains.KINDS, "cond_if", "while_loop", "const", "const_shape"}
+KINDS = {*BUILDERS, *chains.KINDS, "rfft2d", "cond_if", "while_loop", "const", "const_shape"}
 """The ops that it runs."""
 
 _SUMMING = {*CONVOLUTIONS, "transpose_conv2d", "matmul", "avg_pool2d", "resize"}
-_SUMMING |= {"reduce_sum", "reduce_product"}
+_SUMMING |= {"reduce_sum", "reduce_product", "rfft2d"}
 
 _LONGEST_CHAIN = 32  # ops, whose registers then about fill a first-level cache
 # A step costs Python some 10 microseconds, which is little beside this many elements' work.
@@ -116,6 +116,8 @@ class _Program:
     def _single(self, op: Operator) -> _Step:
         if op.kind in BUILDERS:
             return _step(BUILDERS[op.kind](op), op.inputs, op.result)
+        if op.kind == "rfft2d":
+            return _Step(rfft2d, op.inputs, op.outputs)
         if op.kind not in ("cond_if", "while_loop"):
             raise unsupported(op.kind)
         first, second = (

@@ -12,7 +12,7 @@ seeded = pytest.mark.parametrize("seed", range(4))
 
 
 def test_it_has_every_op_that_the_writer_has():
-    never_emitted = {"fft2d", "rfft2d", "custom", "variable", "variable_read", "variable_write"}
+    never_emitted = {"fft2d", "custom", "variable", "variable_read", "variable_write"}
     assert {name.removeprefix("tosa.") for name in OPS} - KINDS == never_emitted
 
 

@@ -16,7 +16,9 @@ X = {"x": reals(1, 16)}
 
 
 def listener(x):
-    spectrum = tf.abs(tf.signal.rfft(tf.sin(x, "window")), "spectrum")
+    spectrum = tf.abs(
+        tf.signal.rfft3d(tf.sin(x, "window")[None], [1, 1, 16], "rfft")[0], "spectrum"
+    )
     return {"scores": tf.tanh(spectrum @ KERNEL, "squash")}
 
 
