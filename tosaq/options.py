@@ -14,6 +14,10 @@ Size = Annotated[int, Field(ge=1, lt=2**31)]
 Decibels = Annotated[float, Field(gt=0, le=120)]
 Kibibytes = Annotated[float, Field(gt=0, lt=2**31)]
 WeightBits = Annotated[int, Field(ge=2, le=8)]
+Name = Annotated[str, Field(coerce_numbers_to_str=True)]  # of a column or a class
+HIGHEST_SAMPLE_RATE = 768_000
+SAMPLE_OPTIONS = ("preprocess", "columns", "label_column", "sample_rate", "classes")
+"""The options that say how files become samples."""
 TargetName = Literal[
     "tosa",
     "tflite",
@@ -148,6 +152,22 @@ class Options(Strict):
     preprocess: Preprocess | None = Field(
         None, description="How to turn image files into samples. Never guessed."
     )
+    columns: list[Name] = Field(
+        [], description="The columns of a CSV file to feed, in order: names, or numbers from 1."
+    )
+    label_column: Name | None = Field(
+        None, description="The column of a CSV file that holds labels, if it is not 'label'."
+    )
+    sample_rate: Annotated[int, Field(ge=1, le=HIGHEST_SAMPLE_RATE)] | None = Field(
+        None, description="The model's rate in Hz, to which WAV files are resampled."
+    )
+    classes: list[Name] = Field(
+        [], description="The names that labels and folders use, in the order of the model's scores."
+    )
+
+    @property
+    def class_names(self) -> list[str]:
+        return self.classes or (self.preprocess.classes if self.preprocess else [])
 
     @property
     def shapes_the_interface(self) -> bool:
