@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Literal, dataclass_transform
 
 from ir.errors import Unsupported
 from ir.limits import Limits
-from ir.types import Array, Bounds, Shape, TensorType
+from ir.types import Array, Bounds, Order, Shape, TensorType
 
 
 class Value:
@@ -109,6 +109,13 @@ class Op:
 
         A positive factor on that channel then comes out on this one, but for `bounds`. -1 marks a
         channel of zeros. None where channels mix, or where a factor would change the meaning.
+        """
+        return None
+
+    def transposed(self, order: Order) -> "Op | None":
+        """The op g with g(T x, T y) = T op(x, y), where T transposes by `order`.
+
+        None where the op needs the layout that it has. A gather's indices are not transposed.
         """
         return None
 

@@ -4,16 +4,23 @@ import math
 import zlib
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
 Shape = tuple[int, ...]
+Order = tuple[int, ...]  # of axes, as np.transpose takes it
 Bounds = tuple[float, float]
 
 _SPELLING = {"float32": "f32", "bool": "i1", "uint8": "ui8"}
+_Item = TypeVar("_Item")
+
+
+def reordered(by_axis: tuple[_Item, ...], order: Order) -> tuple[_Item, ...]:
+    """A shape, or anything else with an item for each axis, after a transpose."""
+    return tuple(by_axis[axis] for axis in order)
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ import numpy as np
 
 from ir.errors import InvalidOp
 from ir.graph import Op, Value
-from ir.types import Array, Bounds, Shape, TensorType
+from ir.types import Array, Bounds, Order, Shape, TensorType
 
 Padding = tuple[tuple[int, int], ...]
 
@@ -71,6 +71,22 @@ class Const(Op):
 def constant(value: Value) -> Array | None:
     """The real values of a constant."""
     return value.op.evaluate() if isinstance(value.op, Const) else None
+
+
+class Elementwise(Op):
+    """Makes each element from the elements at the same place, and so works in any layout."""
+
+    def transposed(self, order: Order) -> Op | None:
+        return None if self.regions else self.detached()
+
+
+class AlongAxes(Op):
+    """Works along its `axes`, and treats all the others alike."""
+
+    axes: tuple[int, ...]
+
+    def transposed(self, order: Order) -> Op:
+        return self.detached(axes=tuple(sorted(map(order.index, self.axes))))
 
 
 class ChannelWise(Op):

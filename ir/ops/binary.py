@@ -5,12 +5,20 @@ from typing import ClassVar
 
 import numpy as np
 
-from ir.graph import Op, Value
-from ir.ops.base import ChannelWise, Expandable, Fusing, broadcast, common_dtype, require
+from ir.graph import Value
+from ir.ops.base import (
+    ChannelWise,
+    Elementwise,
+    Expandable,
+    Fusing,
+    broadcast,
+    common_dtype,
+    require,
+)
 from ir.types import Array, TensorType
 
 
-class Binary(Op):
+class Binary(Elementwise):
     takes: ClassVar[str] = "fi"  # NumPy's dtype kinds
     function: ClassVar[np.ufunc]
 
@@ -140,7 +148,7 @@ class GreaterEqual(Comparison):
     function = np.greater_equal
 
 
-class Select(Op):
+class Select(Elementwise):
     """(condition, where true, where false)."""
 
     @property

@@ -4,9 +4,10 @@ import math
 
 import numpy as np
 
-from ir.ops.base import Expandable, Padding, broadcast, require
+from ir.graph import Op
+from ir.ops.base import AlongAxes, Expandable, Padding, broadcast, require
 from ir.ops.movement import padded
-from ir.types import Array, Shape, TensorType
+from ir.types import Array, Order, Shape, TensorType
 
 MASKED = float(np.finfo(np.float32).min) / 2
 
@@ -29,7 +30,12 @@ class BatchNorm(Composite):
         return np.asarray((x - mean) * (gamma / np.sqrt(variance + self.epsilon)) + beta)
 
 
-class Softmax(Composite):
+class _AlongLastAxis(Composite):
+    def transposed(self, order: Order) -> Op | None:
+        return self.detached() if order[-1] == max(order) else None
+
+
+class Softmax(_AlongLastAxis):
     """Of beta * x over the last axis.
 
     A second operand holds truth values that broadcast to x: where false, x counts as minus
@@ -46,7 +52,7 @@ class Softmax(Composite):
         return np.asarray(powers / powers.sum(-1, keepdims=True))
 
 
-class LogSoftmax(Composite):
+class LogSoftmax(_AlongLastAxis):
     """Over the last axis. Integer schemes expand it, with wide insides."""
 
     def evaluate(self, *operands: Array) -> Array:
@@ -54,11 +60,10 @@ class LogSoftmax(Composite):
         return np.asarray(x - np.log(np.exp(x).sum(-1, keepdims=True)))
 
 
-class LayerNorm(Composite):
+class LayerNorm(Composite, AlongAxes):
     """(x - mean) / sqrt(variance + epsilon) over `axes`, without gain or shift."""
 
     magnifies_small_values = True
-    axes: tuple[int, ...]
     epsilon: float
 
     def evaluate(self, *operands: Array) -> Array:
@@ -66,11 +71,10 @@ class LayerNorm(Composite):
         return np.asarray(x / np.sqrt((x * x).mean(self.axes, keepdims=True) + self.epsilon))
 
 
-class L2Norm(Composite):
+class L2Norm(Composite, AlongAxes):
     """x / sqrt(max(sum of squares, floor) + epsilon) over `axes`. RMS norm is a multiple of it."""
 
     magnifies_small_values = True
-    axes: tuple[int, ...]
     floor: float = 0.0
     epsilon: float = 0.0
 

@@ -8,7 +8,7 @@ import numpy as np
 from ir.errors import InvalidOp
 from ir.graph import Op, Value
 from ir.ops.base import Padding, common_dtype, require
-from ir.types import Array, Shape, TensorType
+from ir.types import Array, Order, Shape, TensorType, reordered
 
 
 class Movement(Op):
@@ -47,13 +47,13 @@ class Reshape(Movement):
 
 
 class Transpose(Movement):
-    order: tuple[int, ...]
+    order: Order
 
     def shape_from(self, *operands: TensorType) -> Shape:
         (x,) = operands
         is_permutation = sorted(self.order) == list(range(x.rank))
         require(is_permutation, f"{list(self.order)} does not order {x.rank} axes")
-        return tuple(x.shape[axis] for axis in self.order)
+        return reordered(x.shape, self.order)
 
     def evaluate(self, *operands: Array) -> Array:
         return operands[0].transpose(self.order)
@@ -84,6 +84,9 @@ class Slice(Movement):
     def channel_sources(self) -> Array:
         return self.start[-1] + np.arange(self.size[-1])
 
+    def transposed(self, order: Order) -> Op:
+        return Slice(reordered(self.start, order), reordered(self.size, order))
+
 
 class Reverse(Movement):
     axis: int
@@ -94,6 +97,9 @@ class Reverse(Movement):
 
     def evaluate(self, *operands: Array) -> Array:
         return np.flip(operands[0], self.axis)
+
+    def transposed(self, order: Order) -> Op:
+        return Reverse(order.index(self.axis))
 
 
 class Pad(Movement):
@@ -114,6 +120,9 @@ class Pad(Movement):
     def channel_sources(self) -> Array | None:
         channels = np.arange(self.operands[0].shape[-1])
         return None if self.fill else padded(channels, self.padding[-1:], -1)
+
+    def transposed(self, order: Order) -> Op:
+        return Pad(reordered(self.padding, order), self.fill)
 
 
 def padded(x: Array, padding: Padding, fill: float = 0) -> Array:
@@ -137,6 +146,9 @@ class Tile(Movement):
 
     def evaluate(self, *operands: Array) -> Array:
         return np.tile(operands[0], self.multiples)
+
+    def transposed(self, order: Order) -> Op:
+        return Tile(reordered(self.multiples, order))
 
 
 class Concat(Movement):
@@ -163,6 +175,9 @@ class Concat(Movement):
     def evaluate(self, *operands: Array) -> Array:
         return np.concatenate(operands, self.axis)
 
+    def transposed(self, order: Order) -> Op:
+        return Concat(order.index(self.axis))
+
 
 def _require_inside(indices: Array, size: int) -> None:
     outside = indices[indices.astype(np.uint32) >= size]
@@ -185,6 +200,9 @@ class Gather(Movement):
         x, indices = operands
         _require_inside(indices, x.shape[self.axis])
         return np.asarray(x.take(indices, self.axis))
+
+    def transposed(self, order: Order) -> Op | None:
+        return Gather(order.index(self.axis)) if self.operands[1].rank == 1 else None
 
 
 class Scatter(Movement):

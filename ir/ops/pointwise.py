@@ -6,11 +6,11 @@ from typing import ClassVar
 import numpy as np
 
 from ir.graph import Op
-from ir.ops.base import ChannelWise, Expandable, require
-from ir.types import Array, Bounds, TensorType
+from ir.ops.base import ChannelWise, Elementwise, Expandable, require
+from ir.types import Array, Bounds, Order, TensorType
 
 
-class Pointwise(Op):
+class Pointwise(Elementwise):
     takes: ClassVar[str] = "f"  # NumPy's dtype kinds
 
     def apply(self, x: Array) -> Array:
@@ -192,6 +192,9 @@ class FakeQuant(Derived):
     steps: int
     halves_to_even: bool = False  # and otherwise upward
 
+    def transposed(self, order: Order) -> Op | None:
+        return self.detached() if len(self.scales) == 1 or order[-1] == max(order) else None
+
     def grid(self) -> tuple[Array, Array, Array]:
         shape = (-1,) if len(self.scales) > 1 else ()
         scale = np.array(self.scales, np.float32).reshape(shape)
@@ -216,7 +219,7 @@ class Chain(Pointwise):
         return known[body.outputs[0]].reshape(x.shape)
 
 
-class Cast(Op):
+class Cast(Elementwise):
     """Between reals, integers and truth values. Reals are cut toward zero."""
 
     dtype: str

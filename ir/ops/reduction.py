@@ -5,15 +5,14 @@ from typing import ClassVar
 
 import numpy as np
 
-from ir.graph import Op, Value
-from ir.ops.base import ChannelWise, Expandable, require
+from ir.graph import Value
+from ir.ops.base import AlongAxes, ChannelWise, Expandable, require
 from ir.types import Array, TensorType
 
 
-class Reduction(Op):
+class Reduction(AlongAxes):
     takes: ClassVar[str] = "fi"  # NumPy's dtype kinds
     function: ClassVar[np.ufunc]
-    axes: tuple[int, ...]
 
     def infer(self, *operands: TensorType) -> TensorType:
         (x,) = operands

@@ -1,19 +1,26 @@
 """Idle, empty and repeated data movement."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from ir import ops
 from ir.builder import Builder
 from ir.graph import Op, Value
 from ir.rewrite import producer, rewrites
+from ir.simplify.orders import moves_elements
 
 _MOST_RUNS = 64
 
 
+def data_operands(op: Op) -> Sequence[Value]:
+    """All operands but a movement's indices."""
+    return op.passed_on if isinstance(op, ops.Movement) else op.operands
+
+
 def is_plain(op: Op) -> bool:
     """Whether a movement also leaves the stored type alone, so that nothing is rounded."""
-    moved = op.passed_on if isinstance(op, ops.Movement) else op.operands
-    return all(value.type.quant == op.result.type.quant for value in moved)
+    return all(value.type.quant == op.result.type.quant for value in data_operands(op))
 
 
 @rewrites(ops.Movement)
@@ -53,6 +60,8 @@ def merge_transposes(outer: ops.Transpose, b: Builder) -> Value | None:
     inner = producer(outer.operands[0], ops.Transpose)
     if inner is None or not is_plain(inner):
         return None
+    if len(inner.result.uses) > 1 and not moves_elements(inner.result.shape, outer.order):
+        return None  # the elements would be moved a second time
     merged = ops.Transpose(tuple(inner.order[axis] for axis in outer.order))
     return b.emit(merged, *inner.operands, like=outer.result.type)
 

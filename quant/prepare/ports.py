@@ -6,7 +6,7 @@ from ir import ops, simplify
 from ir.builder import Builder
 from ir.errors import TosaqError
 from ir.graph import Graph, Op, Value
-from ir.rewrite import apply_rules, drop_dead_code, rewrites
+from ir.rewrite import drop_dead_code, rewrites
 from quant.prepare.prepare_lifting import (
     decompose_batch_norm,
     fold_constant,
@@ -34,7 +34,7 @@ def make_plain(graph: Graph) -> Counter[str]:
     """Turns weights into constants, and each normalization into products and sums."""
     arithmetic = (decompose_batch_norm, put_constant_last, simplify_constant_operand)
     rules = (fold_untrained_constant, *simplify.RULES, *arithmetic, matmul_to_dense)
-    return drop_dead_code(graph) + apply_rules(graph, rules)
+    return drop_dead_code(graph) + simplify.apply_with_layouts(graph, rules)
 
 
 def read_instead(old: Value, new: Value, b: Builder) -> None:

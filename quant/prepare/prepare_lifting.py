@@ -161,7 +161,7 @@ RULES = (
 
 def prepare_lifting(graph: Graph) -> Counter[str]:
     """Decomposes batch norm, folds constants, and fuses scales, biases and activations."""
-    counts = apply_rules(graph, RULES)
+    counts = simplify.apply_with_layouts(graph, RULES)
     if leftovers := apply_rules(graph, [expand_batch_blocks, expand_rfft, split_off_computed_bias]):
-        counts += leftovers + apply_rules(graph, RULES)
+        counts += leftovers + simplify.apply_with_layouts(graph, RULES)
     return counts + drop_dead_code(graph)

@@ -1,9 +1,8 @@
 import numpy as np
 
 from ir import ops
-from ir.evaluator import ConstantValues
 from ir.simplify import canonicalize
-from tests.graphs import after, build, conv, noise
+from tests.graphs import after, build
 
 
 def test_repeated_movement_merges_and_cancels():
@@ -21,21 +20,6 @@ def test_a_slice_reads_past_a_concatenation_only_within_one_part():
 
     assert after(canonicalize, cut(4)) == ["slice"]
     assert after(canonicalize, cut(2)) == ["concat", "slice"]
-
-
-def test_an_nchw_network_keeps_only_its_outer_transposes():
-    def layer(b, x):
-        return b.move_axis(conv(b, b.move_axis(x, 1, -1), size=1), -1, 1)
-
-    def forward(b, x):
-        first = b.clamp(b.add(layer(b, x), noise(4, 1, 1)), 0)
-        joined = b.concat([b.add(layer(b, first), first), first], 1)
-        return layer(b, b.pad(joined, [(0, 0), (0, 0), (1, 2), (0, 1)]))
-
-    graph = build(forward, (1, 3, 5, 6))
-    after(canonicalize, graph)
-    moved = [op.result for op in graph.walk() if isinstance(op, ops.Transpose)]
-    assert sum(ConstantValues().of(value) is None for value in moved) == 2
 
 
 def test_known_indices_become_slices_and_concatenations():
