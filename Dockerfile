@@ -1,9 +1,10 @@
-# Any Debian-like image with Python 3.11 or later and its venv module will do.
+# Any Debian-like image with Python 3.11 to 3.13 and its venv module will do.
 ARG BASE=docker.io/library/python:3.11-slim-bookworm
 
 FROM ${BASE} AS build
 ENV PIP_NO_CACHE_DIR=1 PIP_DISABLE_PIP_VERSION_CHECK=1
 WORKDIR /source
+RUN python3 -c 'import sys; assert (3, 11) <= sys.version_info < (3, 14), "needs Python 3.11 to 3.13"'
 COPY requirements.lock ./
 RUN python3 -m venv /opt/tosaq && /opt/tosaq/bin/pip install --no-deps -r requirements.lock
 COPY . .
