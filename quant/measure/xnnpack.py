@@ -132,8 +132,10 @@ class _Writer:
         return self.call(_Builtin.MUL, [steps, self.stored([type.scale])], shape, plain)
 
     def clamp(self, x: int, shape: Shape, low: float, high: float) -> int:
+        """XNNPACK drops a bound of infinity, and may then leave that op's result unwritten."""
         for code, bound in ((_Builtin.MAXIMUM, low), (_Builtin.MINIMUM, high)):
-            x = self.call(code, [x, self.stored([bound])], shape)
+            if math.isfinite(bound):
+                x = self.call(code, [x, self.stored([bound])], shape)
         return x
 
     def conv(self, op: ops.Conv, x: int, activation: int) -> int:

@@ -14,6 +14,7 @@ STEPS = {
     "dilated": lambda b, x: conv(b, x, dilation=(1, 2), padding=((1, 1), (2, 2)), clamp=(0, 6)),
     "depthwise": lambda b, x: conv(b, x, 16, groups=8, padding=SAME),
     "dense": lambda b, x: dense(b, x, clamp=(0, np.inf)),
+    "floor": lambda b, x: dense(b, x, clamp=(1e-3, np.inf)),
     "arithmetic": lambda b, x: b.sub(noise(8), b.mul(b.add(x, x), noise(1, 24, 1, 1))),
     "max_pool": lambda b, x: b.emit(ops.MaxPool((2, 3), (2, 1), ((0, 0), (1, 1))), x),
     "avg_pool": lambda b, x: b.emit(ops.AvgPool((3, 3), (1, 1), SAME), x),
