@@ -5,7 +5,7 @@ import io
 import json
 import math
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -32,23 +32,57 @@ _MOST_DECIMALS = 8
 _HEX_CHUNK = 1 << 18
 _UNSAFE = re.compile(rb"[^ !#-\[\]-~]")
 
+Port = Mapping[str, Any]  # as in report.json
 
-def write_mlir(graph: Graph) -> bytes:
-    """A module with one function, `main`."""
+
+def write_mlir(graph: Graph, interface: Mapping[str, Sequence[Port]] | None = None) -> bytes:
+    """A module with one function, `main`.
+
+    TOSA holds only codes, so what they mean comes from the `inputs` and `outputs` of `interface`.
+    Without it, the ports have their names alone.
+    """
     writer, body = _Writer(), graph.body
-    function_type = f"({_types(body.args)}) -> ({_types(body.outputs)})"
+    names = {"inputs": graph.input_names, "outputs": graph.output_names}
+    ports = interface or {side: [{"name": name} for name in names[side]] for side in names}
+    inputs, outputs = (", ".join(map(_port_attributes, ports[side])) for side in names)
+    properties = (
+        f"arg_attrs = [{inputs}], "
+        f"function_type = ({_types(body.args)}) -> ({_types(body.outputs)}), "
+        f'res_attrs = [{outputs}], sym_name = "main"'
+    )
+    entry = ", ".join(f"{side} = {_name_list(names[side])}" for side in names)
     writer.line('"builtin.module"() ({')
-    writer.line(f'  "func.func"() <{{function_type = {function_type}, sym_name = "main"}}> ({{')
+    writer.line(f'  "func.func"() <{{{properties}}}> ({{')
     writer.region(body, "  ", "func.return")
-    writer.line("  }) : () -> ()\n}) : () -> ()")
+    writer.line(f"  }}) {{tf.entry_function = {{{entry}}}}} : () -> ()\n}}) : () -> ()")
     return writer.text.getvalue()
+
+
+def _port_attributes(port: Port) -> str:
+    attributes = {"name": _string(port["name"])}
+    if port.get("scale") is not None:
+        attributes["scale"] = f"{port['scale']:.16e} : f64"
+        attributes["zero_point"] = f"{port['zero_point']} : i32"
+    for key in ("channel_scales", "channel_offsets"):
+        if key in port:
+            attributes[key] = f"array<f64: {', '.join(f'{x:.16e}' for x in port[key])}>"
+    return "{" + ", ".join(f"tosaq.{key} = {text}" for key, text in attributes.items()) + "}"
+
+
+def _name_list(names: Iterable[str]) -> str:
+    """Its readers split it at commas, and know no escape for one."""
+    return _string(",".join(name.replace(",", "_") for name in names))
+
+
+def _string(text: str) -> str:
+    """A literal that no character of the text can end."""
+    escaped = _UNSAFE.sub(lambda found: b"\\%02X" % found[0][0], text.encode(errors="replace"))
+    return f'"{escaped.decode()}"'
 
 
 @lru_cache(1024)
 def location(layer: str) -> str:
-    """A layer's name as an MLIR location, in which no character can end the string."""
-    text = _UNSAFE.sub(lambda found: b"\\%02X" % found[0][0], layer.encode(errors="replace"))
-    return f'loc("{text.decode()}")' if layer else "loc(unknown)"
+    return f"loc({_string(layer)})" if layer else "loc(unknown)"
 
 
 @lru_cache(1024)

@@ -1,3 +1,7 @@
+import subprocess
+import sys
+from pathlib import Path
+
 import numpy as np
 import pytest
 
@@ -41,6 +45,32 @@ def test_a_layer_name_stays_text(name):
     bench.check()
     assert bench.mlir.isascii()
     assert len(bench.mlir.splitlines()) == 8
+
+
+def test_every_consumer_reads_the_interface(tmp_path):
+    import iree.compiler.ir as mlir
+
+    bench = Bench()
+    bench.case(ops.Add(), bench.input((1, 2), "int8"), bench.input((1, 2), "int8"), out="int8")
+    graph = bench.lower().graph
+    graph.input_names, graph.output_names = ['a"}, {b', "层\\1"], ["scores:0"]
+    first, second, scores = ({"name": name} for name in graph.input_names + graph.output_names)
+    first |= {"scale": 1 / 3, "zero_point": -7, "channel_scales": [1e-9, 2.0]}
+    text = write_mlir(graph, {"inputs": [first, second], "outputs": [scores | {"scale": None}]})
+
+    consumers.validate(text, integer_only=True)
+    with mlir.Context():
+        module = mlir.Module.parse(text)
+        attributes = module.body.operations[0].attributes
+        found = [*attributes["arg_attrs"], *attributes["res_attrs"]]
+        assert [port["tosaq.name"].value for port in found] == ['a"}, {b', "层\\1", "scores:0"]
+        assert (found[0]["tosaq.scale"].value, found[0]["tosaq.zero_point"].value) == (1 / 3, -7)
+        assert list(found[0]["tosaq.channel_scales"]) == [1e-9, 2.0]
+    converter = Path(sys.executable).with_name("model-converter")
+    options = ["--require-static-shape", "-o", tmp_path / "model.vgf"]
+    subprocess.run([converter, *options], input=text, check=True, capture_output=True)
+    converted = (tmp_path / "model.vgf").read_bytes()
+    assert all(name.encode() in converted for name in ['a"}_ {b', "层\\1", "scores:0"])
 
 
 def test_new_ops_keep_the_name_and_the_layer():
