@@ -25,6 +25,8 @@ class Capabilities:
     uniform_ops: tuple[type[Op], ...] = ()
     # The (scale, zero point) that an op's result must have, by its kind and dtype.
     fixed_types: Mapping[tuple[type[Op], str], tuple[float, int]] = field(default_factory=dict)
+    # Whether a comparison can stand alone, outside a table.
+    has_truth_values: bool = True
     # Of the bias of a layer that reads int16.
     bias_bits: int = 48
 

@@ -1,5 +1,6 @@
 """One op set for both importers, by family."""
 
+from ir.ops.affine import ChannelAffine
 from ir.ops.base import Const, Expandable, Fusing, Padding, constant
 from ir.ops.binary import (
     Add,
@@ -115,6 +116,7 @@ __all__ = [
     "Cast",
     "Ceil",
     "Chain",
+    "ChannelAffine",
     "Clamp",
     "Comparison",
     "Composite",

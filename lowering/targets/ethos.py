@@ -45,6 +45,7 @@ U55 = replace(
     accelerator="ethos-u55-128",
     capabilities=replace(
         U85.capabilities,
+        has_truth_values=False,
         bias_bits=limits.U55_BIAS_BITS,
         int16_ops={
             **dict.fromkeys((ops.Pointwise, ops.Matmul, ops.ArgReduction), False),

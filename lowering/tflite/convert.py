@@ -24,6 +24,7 @@ from lowering.tflite.builder import (
     constant,
 )
 from lowering.tflite.conversions import (
+    affine,
     arithmetic,
     integers,
     movement,
@@ -65,6 +66,7 @@ _ON_CODES: dict[type[Op], Conversion] = {
     **dict.fromkeys((ops.ReduceMax, ops.ReduceMin), reductions.extreme),
     ops.AvgPool: windows.avg_pool,
     ops.Cast: arithmetic.convert_type,
+    ops.ChannelAffine: affine.channel_affine,
     ops.Clamp: arithmetic.clamp,
     ops.Comparison: arithmetic.compare,
     ops.Conv: weighted.conv,
@@ -132,11 +134,12 @@ def _convert(b: LiteBuilder, op: Op, xs: Tensors, out: TensorType) -> Tensor:
 
 
 def _per_tensor(x: Tensor, like: TensorType | None) -> Tensor:
-    """Only weights can keep a scale for each channel, and only biases can be wider than int16."""
-    if not x.type.quant or (len(x.type.quant.scales) == 1 and x.dtype in ("int8", "int16")):
+    """Only weights can keep a scale for each channel, and a constant is no wider than int16."""
+    fits = x.data is None or x.dtype in ("int8", "int16")
+    if not x.type.quant or (len(x.type.quant.scales) == 1 and fits):
         return x
     if x.data is None:
-        raise Unsupported("an activation is int8 or int16 with one scale")
+        raise Unsupported("an activation can have one scale, not one for each channel")
     real = x.type.decode(x.data)
     like = like or codes.holding("int16", float(real.min()), float(real.max()))
     return constant(like.encode(real), like, x.name)

@@ -16,6 +16,7 @@ from lowering.targets import Target
 from lowering.tosa import limits
 from lowering.tosa.builder import Conversion, Operands, Rounding, Settings, TosaBuilder
 from lowering.tosa.conversions import (
+    affine,
     arithmetic,
     control,
     movement,
@@ -71,6 +72,7 @@ _ON_PLAIN_TYPES: Conversions = {
     **_each(plain.shift, ops.ShiftLeft, ops.ShiftRight),
     **_each(reductions.by_axis, ops.ReduceSum, ops.ReduceAny, ops.ReduceAll),
     ops.Cast: plain.convert_type,
+    ops.ChannelAffine: affine.on_floats,
     ops.Clamp: plain.clamp,
     ops.Div: plain.divide,
     ops.Equal: plain.equal,
@@ -90,6 +92,7 @@ _ON_CODES: Conversions = {
     **_each(reductions.sum_or_mean, ops.ReduceSum, ops.ReduceMean),
     **_each(norms.normalize, ops.LayerNorm, ops.L2Norm),
     ops.Cast: arithmetic.convert_type,
+    ops.ChannelAffine: affine.on_codes,
     ops.Clamp: arithmetic.clamp,
     ops.Comparison: arithmetic.compare,
     ops.Div: arithmetic.divide,

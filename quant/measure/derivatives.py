@@ -118,6 +118,11 @@ def _arithmetic(op: ops.Arithmetic, gradient: Array, _: Array, lhs: Array, rhs: 
 
 
 @_derive.register
+def _affine(op: ops.ChannelAffine, gradient: Array, _: Array, x: Array) -> Gradients:
+    return [gradient * np.array(op.gains, np.float32)]
+
+
+@_derive.register
 def _select(op: ops.Select, gradient: Array, _: Array, *operands: Array) -> Gradients:
     holds, chosen, other = operands
     first, second = gradient * holds, gradient * ~holds

@@ -63,6 +63,8 @@ def _bound(op: Op, operands: list[ops.Bounds]) -> ops.Bounds:
         return _span([*ends, *([op.fill] if isinstance(op, ops.Pad) else [])])
     if isinstance(op, ops.Softmax):
         return 0.0, 1.0
+    if isinstance(op, ops.ChannelAffine):
+        return _span(np.outer([low, high], op.gains) + op.shifts)
     if isinstance(op, ops.LayerNorm | ops.L2Norm):
         count = math.prod(op.result.shape[axis] for axis in op.axes)
         reach = math.sqrt(count) if isinstance(op, ops.LayerNorm) else 1.0

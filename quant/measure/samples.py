@@ -1,7 +1,7 @@
 """Seeded subsets of the user's samples, and the state that a stateful model has at each."""
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -44,6 +44,9 @@ class Subset:
 
     def first(self, count: int) -> "Subset":
         return self.split(count)[0]
+
+    def without(self, rows: Collection[int]) -> "Subset":
+        return replace(self, rows=tuple(row for row in self.rows if row not in rows))
 
     def in_order(self) -> "Subset":
         return Subset(self.source, tuple(sorted(self.rows)), self.states)

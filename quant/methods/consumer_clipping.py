@@ -11,6 +11,7 @@ from ir.graph import Op
 from ir.types import Array, Bounds, TensorType
 from quant.float_model import FloatModel
 from quant.measure.statistics import Statistics
+from quant.plan.exactness import jumps
 from quant.plan.plan import INT16_HEADROOM, Plan, ScaleGroup
 from quant.plan.weights import planned_type
 
@@ -24,6 +25,8 @@ def consumer_clipping(model: FloatModel, statistics: Statistics, plan: Plan) -> 
             return group
         if any(op.result.name in plan.factors.sources for op in users):
             return group  # that copy has become a product
+        if group.dtype != "int8" and any(map(jumps, users)):
+            return group  # a table of int16 codes interpolates, so a step at its end would be lost
         grid = np.linspace(*group.observed, _GRID) * INT16_HEADROOM
         parts = [_varying_part(op, planned_type(op.result, plan), grid) for op in users]
         lows, highs = zip(*parts, strict=True)

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from ir.capabilities import Capabilities
+from ir.ops.affine import MOST_INT32_CODE
 from ir.printer import spell
 from ir.types import Array, Bounds, TensorType, quantized
 from quant.plan.rules import Overrides
@@ -26,6 +27,8 @@ class Policy:
     overrides: Overrides = field(default_factory=Overrides)
     capabilities: Capabilities = field(default_factory=Capabilities)
     weight_bits: int = 8  # of the layers for which no rule sets a width
+    wide_outputs: bool = False  # int16 from the last weights on to each output of reals
+    wide_states: bool = False  # int16 for the states, and for the arithmetic that gives them
 
 
 @dataclass(frozen=True)
@@ -50,7 +53,7 @@ class ScaleGroup:
         for dtype, scale, zero_point in self.fixed:
             if dtype == self.dtype:
                 return quantized((), dtype, scale, zero_point)
-        reach = INT16_HEADROOM if self.dtype == "int16" and self.elements else 1
+        reach = INT16_HEADROOM if self.dtype != "int8" and self.elements else 1
         bounds = [(self.observed[0] * reach, self.observed[1] * reach), self.visible]
         bounds += [self.clipped] if self.dtype == "int8" else []
         lows, highs = zip(*bounds, strict=True)
@@ -64,6 +67,8 @@ def covering(dtype: str, low: float, high: float) -> TensorType:
         high = 1
     if dtype == "int16":
         return quantized((), dtype, max(-low, high) / 32767)
+    if dtype == "int32":  # a power of two, by which a caller's float32 product is exact
+        return quantized((), dtype, 2.0 ** math.ceil(math.log2(max(-low, high) / MOST_INT32_CODE)))
 
     def step(below: int) -> float:
         sides = ((-low, below), (high, 255 - below))

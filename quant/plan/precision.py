@@ -4,10 +4,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from ir import ops
-from ir.graph import Op, Value
-from quant.float_model import FloatModel, is_lookup_table
+from ir.graph import Graph, Op, Value
+from quant.float_model import FloatModel, is_lookup_table, results_of
 from quant.plan.groups import readers
 from quant.plan.plan import Policy, ScaleGroup
+from quant.plan.regions import state_arithmetic, tail
 
 
 @dataclass(frozen=True)
@@ -19,6 +20,7 @@ class _Role:
     users: list[Op]
     is_interface: bool
     has_many_readers: bool
+    is_asked_wide: bool  # by the policy's switches
     policy: Policy
 
     @property
@@ -28,6 +30,11 @@ class _Role:
 
 def _is_weights(role: _Role) -> bool:
     return any(isinstance(op, ops.Weighted) and op.weights in role.values for op in role.users)
+
+
+def _is_a_spread_output(role: _Role) -> bool:
+    """`widen_outputs` has found its columns too unlike for int16."""
+    return role.is_interface and any(isinstance(op, ops.ChannelAffine) for op in role.makers)
 
 
 def _is_looked_up(role: _Role) -> bool:
@@ -64,6 +71,8 @@ SCHEME, WIDE_SUM = "scheme", "scheme, or int16 by wide accumulators"
 # The first row that holds decides. A user's rule comes before all but the first.
 POLICY: list[tuple[Callable[[_Role], bool], str]] = [
     (_is_weights, "int8"),  # TOSA has no wider weights
+    (_is_a_spread_output, "int32"),
+    (lambda role: role.is_asked_wide and _widens_on_request(role), "int16"),
     (lambda role: role.is_interface, SCHEME),
     (_is_looked_up, SCHEME),
     (_is_beyond_the_target, SCHEME),
@@ -86,6 +95,7 @@ def scale_groups(model: FloatModel, policy: Policy) -> list[ScaleGroup]:
     states = {name for state in graph.states for name in (state.input, state.output)}
     ports = [*inputs, *zip(graph.output_names, graph.body.outputs, strict=True)]
     interface = {value for name, value in ports if name not in states}
+    wide = _asked_wide(graph, policy)
 
     def describe(values: Sequence[Value]) -> ScaleGroup:
         read_by = readers(values)
@@ -96,6 +106,7 @@ def scale_groups(model: FloatModel, policy: Policy) -> list[ScaleGroup]:
             users=[op for each in read_by.values() for op in each],
             is_interface=not interface.isdisjoint(values),
             has_many_readers=any(len(each) > 1 for each in read_by.values()),
+            is_asked_wide=not wide.isdisjoint(values),
             policy=policy,
         )
         fed = [name for name, value in inputs if value in read_by]
@@ -113,11 +124,25 @@ def scale_groups(model: FloatModel, policy: Policy) -> list[ScaleGroup]:
             dtype=policy.dtype if choice in (SCHEME, WIDE_SUM) else choice,
             is_interface=role.is_interface,
             is_accumulator=choice == WIDE_SUM,
-            can_widen=not (ruled or _is_weights(role)) and _widens_on_request(role),
+            can_widen=not (ruled or choice in ("int8", "int32")) and _widens_on_request(role),
             fixed=_fixed_types(role),
         )
 
     return [describe(values) for values in model.groups]
+
+
+def changes_widths(model: FloatModel, policy: Policy, other: Policy) -> bool:
+    """Whether two policies give any tensor another dtype. It runs no sample."""
+    pairs = zip(scale_groups(model, policy), scale_groups(model, other), strict=True)
+    return any(first.dtype != second.dtype for first, second in pairs)
+
+
+def _asked_wide(graph: Graph, policy: Policy) -> set[Value]:
+    wide = state_arithmetic(graph) if policy.wide_states else set()
+    if policy.wide_outputs:
+        outputs = [value for value in results_of(graph).values() if value.type.is_real]
+        wide |= tail(graph, outputs) - set(graph.body.args)
+    return wide
 
 
 def _widens_on_request(role: _Role) -> bool:

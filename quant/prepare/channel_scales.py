@@ -59,10 +59,17 @@ def scale_channels(
     if problem := _problem(graph, name, x, gain, shift):
         detail = f"The input {name!r} cannot have a scale for each channel: {problem}."
         raise TosaqError("invalid_options", detail)
-    counts = make_plain(graph)
+    counts = make_plain(graph) + Counter(scaled_input=1)
+    return counts + undo_standardization(graph, x, gain, shift, name)
 
+
+def undo_standardization(
+    graph: Graph, x: Value, gain: Array, shift: Array, layer: str
+) -> Counter[str]:
+    """Has the readers of x read x * gain + shift, and moves that on into the next weights."""
+    counts: Counter[str] = Counter()
     first = _Affine(x, np.broadcast_to(gain, x.shape), np.broadcast_to(shift, x.shape))
-    readers, b = graph.body.ops, Builder(graph, graph.body.first, name)
+    readers, b = graph.body.ops, Builder(graph, x.op.next if x.op else graph.body.first, layer)
     read_instead(x, raw := first.build(b), b)
     known = {raw: first}
     for op in readers:
@@ -78,7 +85,7 @@ def scale_channels(
             op.result.replace_with(result)
     drop_dead_code(graph)
     left = sum(bool(value.uses) and not each.is_mild for value, each in known.items())
-    return counts + Counter(scaled_input=1, left_unfolded=left)
+    return counts + Counter(left_unfolded=left)
 
 
 def _problem(graph: Graph, name: str, x: Value, gain: Array, shift: Array) -> str | None:
@@ -115,6 +122,8 @@ def _carry(op: Op, known: dict[Value, _Affine], b: Builder) -> _Affine | None:
             known.get(v) or _Affine(v, np.ones(v.shape), np.zeros(v.shape)) for v in op.operands
         ]
         return _moved(op, parts, b)
+    if masked := _masked(op, known, b):
+        return masked
     if (source := known.get(op.operands[0])) is None:
         return None
     if isinstance(op, ops.Reshape | ops.Transpose | ops.Slice | ops.Reverse | ops.Tile):
@@ -136,6 +145,25 @@ def _carry(op: Op, known: dict[Value, _Affine], b: Builder) -> _Affine | None:
         return None
     y = b.emit(op.detached(), source.x)
     return _Affine(y, np.broadcast_to(gains, y.shape), np.broadcast_to(shifts, y.shape))
+
+
+def _masked(op: Op, known: dict[Value, _Affine], b: Builder) -> _Affine | None:
+    """A choice between the value and a constant, or a product with truth values."""
+    carried = [value for value in op.operands if value in known]
+    source, other = known[carried[0]], next((v for v in op.operands[::-1] if v not in known), None)
+    if len(carried) > 1 or other is None or op.result.shape != source.x.shape:
+        return None
+    if not source.gain.all():
+        return None
+    if isinstance(op, ops.Select) and (filler := ops.constant(other)) is not None:
+        standard = _compact((filler - source.shift) / source.gain)
+        choices = [source.x if value in known else standard for value in op.operands[1:]]
+        return _Affine(b.select(op.operands[0], *choices), source.gain, source.shift)
+    is_mask = isinstance(other.op, ops.Cast) and other.op.operands[0].type.dtype == "bool"
+    if isinstance(op, ops.Mul) and is_mask and not op.clamp:
+        x = b.add(source.x, _compact(source.shift / source.gain))
+        return _Affine(b.mul(x, other), source.gain, np.zeros(x.shape))
+    return None
 
 
 def _moved(op: Op, parts: Sequence[_Affine], b: Builder) -> _Affine:
