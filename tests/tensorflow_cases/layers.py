@@ -7,7 +7,7 @@ import tensorflow as tf
 from tensorflow.core.framework.attr_value_pb2 import AttrValue
 
 from tests.tensorflow_cases.case import case
-from tests.tensorflow_models import reals, v1, weights
+from tests.tensorflow_models import among, reals, v1, weights
 
 raw = tf.raw_ops
 PADDINGS = ("SAME", "VALID")
@@ -163,6 +163,36 @@ def resizing(rng, x):
         op(images=x, size=sizes(rng, 2, 16), align_corners=corners, half_pixel_centers=centres)
         for op in (raw.ResizeBilinear, raw.ResizeNearestNeighbor, raw.ResizeBicubic)
         for corners, centres in [(False, False), (True, False), (False, True)] * 2
+    ]
+
+
+@case(x=reals(2, 6, 9, 2))
+def resizing_with_filters(rng, x):
+    methods = ("bilinear", "bicubic", "gaussian", "lanczos3", "lanczos5", "mitchellcubic")
+    resized = [
+        tf.image.resize(x, sizes(rng, 2, 12), method, antialias=antialias)
+        for method in methods
+        for antialias in (False, True)
+    ]
+    return resized + [
+        raw.ScaleAndTranslate(
+            images=x, size=(4, 12), scale=scale, translation=shift, kernel_type=kernel
+        )
+        for kernel in ("box", "gaussian", "lanczos1")
+        for scale, shift in [((2 / 3, 4 / 3), (0, 0)), ((0.5, 1), (-1.25, 2.5))]
+    ]
+
+
+@case(x=among([-2, 0, 0, 1], 2, 5, 7, 3))
+def pools_with_indices(rng, x):
+    """Few values, so that windows have ties, also with the lowest code beside their padding."""
+    return [
+        tf.nn.max_pool_with_argmax(x, window, stride, padding, include_batch_in_index=whole)
+        for window, stride, padding, whole in [
+            (2, 2, "SAME", False),
+            (3, [2, 1], "SAME", True),
+            ([2, 3], 3, "VALID", True),
+        ]
     ]
 
 

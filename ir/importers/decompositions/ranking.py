@@ -1,4 +1,6 @@
-"""The largest values of each row, although TOSA cannot sort."""
+"""The largest values of each row or window, although TOSA cannot sort."""
+
+import math
 
 import numpy as np
 
@@ -8,6 +10,7 @@ from ir.errors import Unsupported
 from ir.graph import Value
 from ir.importers.decompositions import arithmetic, indexing
 from ir.ops.base import require
+from ir.ops.windows import windows
 
 _MOST_ROUNDS, _MOST_IN_PAIRS = 128, 4096
 
@@ -26,6 +29,20 @@ def top_k(b: Builder, x: Value, count: int) -> list[Value]:
         raise Unsupported(f"TOSA cannot sort, so it takes at most {_MOST_ROUNDS} of {size} values")
     results = indexing.gather(b, rows, best, 1, 1), best
     return [b.reshape(result, (*x.shape[:-1], count)) for result in results]
+
+
+def largest_pixels(b: Builder, pool: ops.MaxPool, x: Value) -> Value:
+    """For each result of a pool, the first pixel that holds it, as row * width + column."""
+    batch, height, width, channels = x.shape
+    # Padding repeats the nearest pixel, since a code of any fill could tie with real ones.
+    numbers = np.pad(np.arange(height * width).reshape(height, width), pool.padding, "edge")
+    taps = windows(numbers[None, :, :, None], pool.kernel, pool.stride, (1, 1))
+    pixels = taps.reshape(-1, math.prod(pool.kernel))  # a row for each window
+    seen = b.emit(ops.Gather(1), b.reshape(x, (batch, -1, channels)), b.const(pixels))
+    best = b.reduce(ops.ArgMax, seen, [2], keep_axes=False)
+    places = b.add(best, np.arange(0, pixels.size, pixels.shape[1])[:, None])
+    found = b.emit(ops.Gather(0), b.const(pixels.ravel()), places)
+    return b.reshape(found, (batch, *taps.shape[1:3], channels))
 
 
 def _one_by_one(b: Builder, rows: Value, count: int) -> Value:

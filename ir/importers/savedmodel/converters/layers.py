@@ -4,10 +4,12 @@ import itertools
 import math
 from collections.abc import Callable, Sequence
 
+import numpy as np
+
 from ir import ops
 from ir.errors import Unsupported
 from ir.graph import Value
-from ir.importers.decompositions import arithmetic, indexing, linear
+from ir.importers.decompositions import arithmetic, indexing, linear, ranking
 from ir.importers.savedmodel.converters.context import ConversionContext, Table
 from ir.importers.savedmodel.converters.elementwise import ELEMENTWISE
 from ir.importers.savedmodel.source import STORED_AS
@@ -112,6 +114,18 @@ def _pool(kind: type[ops.Pool]) -> Callable[..., Value]:
         return b.source_layout(linear.pool(b, kind, x, kernel, stride, padding))
 
     return convert
+
+
+def _pool_with_indices(b: ConversionContext, x: Value) -> list[Value]:
+    """An index counts the elements of one image, or with `include_batch_in_index` of all."""
+    kernel, stride = _spatial(b, b.attrs["ksize"]), _spatial(b, b.attrs["strides"])
+    padding = _padding(b, x.shape[1:3], kernel, stride, (1, 1))
+    pool = ops.MaxPool(kernel, stride, padding)
+    largest, (batch, *_, channels) = b.emit(pool, x), x.shape
+    b.check_size((*largest.shape, *kernel))
+    image_size = x.type.size // batch if b.attrs["include_batch_in_index"] else 0
+    starts = np.arange(batch).reshape(-1, 1, 1, 1) * image_size + np.arange(channels)
+    return [largest, b.add(b.mul(ranking.largest_pixels(b, pool, x), channels), starts)]
 
 
 def _patches(b: ConversionContext, x: Value) -> Value:
@@ -235,6 +249,7 @@ LAYERS: Table = {
     "MaxPool": _pool(ops.MaxPool),
     "MaxPool3D": _pool(ops.MaxPool),
     "MaxPoolV2": _pool(ops.MaxPool),
+    "MaxPoolWithArgmax": _pool_with_indices,
     "Softmax": lambda b, x: b.emit(ops.Softmax(), x),
     "_FusedConv2D": _fused(_conv),
     "_FusedMatMul": _fused(_matmul("transpose_a", "transpose_b")),
