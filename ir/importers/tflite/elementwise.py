@@ -11,9 +11,9 @@ from ir import ops
 from ir.builder import Builder
 from ir.errors import Unsupported
 from ir.graph import Op, Value
+from ir.importers.constants import Constant
 from ir.importers.decompositions import arithmetic
 from ir.importers.tflite.node import Converter, Entry, Node
-from ir.importers.tflite.tensors import Constant
 from ir.ops.base import require
 
 _BOUNDS: dict[int, ops.Bounds | None] = {

@@ -10,10 +10,10 @@ from ir import ops
 from ir.builder import Builder
 from ir.errors import Unsupported
 from ir.graph import Value
+from ir.importers.constants import Constant
 from ir.importers.decompositions import arithmetic, linear, resizing
 from ir.importers.tflite.elementwise import clamped, finite, fused_bounds
 from ir.importers.tflite.node import Converter, Node
-from ir.importers.tflite.tensors import Constant
 from ir.ops.base import require
 from ir.types import Array, Quantization, Shape, TensorType, quantized
 

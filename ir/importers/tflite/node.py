@@ -15,6 +15,7 @@ from ir.builder import Builder, ints
 from ir.errors import InvalidOp, TosaqError, Unsupported
 from ir.evaluator import ConstantValues
 from ir.graph import Graph, Op, Value
+from ir.importers.constants import Constant
 from ir.importers.decompositions.fourier import Complex
 from ir.importers.request import ImportRequest
 from ir.importers.tflite import file
@@ -24,7 +25,6 @@ from ir.importers.tflite.selection import Selection, Variable
 from ir.importers.tflite.tensors import (
     COMPLEX,
     FLOATS,
-    Constant,
     declared_type,
     holds_codes,
     quantize_constant,

@@ -12,6 +12,7 @@ from ir.builder import Builder
 from ir.errors import InvalidOp, Unsupported
 from ir.graph import Graph, State, Value
 from ir.importers import cuts
+from ir.importers.constants import Constant
 from ir.importers.request import ImportRequest, OpenShape
 from ir.importers.tflite import file
 from ir.importers.tflite.control import written_variables
@@ -20,7 +21,7 @@ from ir.importers.tflite.file import Tensor
 from ir.importers.tflite.node import Conversion, Entry, Scope
 from ir.importers.tflite.selection import Selection, Variable
 from ir.importers.tflite.spectral import takes_complex
-from ir.importers.tflite.tensors import Constant, holds_codes, type_problem
+from ir.importers.tflite.tensors import holds_codes, type_problem
 from ir.ops.base import require
 from ir.refusals import DRAWS_RANDOM_NUMBERS
 from ir.rewrite import drop_dead_code

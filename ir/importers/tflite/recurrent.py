@@ -13,10 +13,12 @@ from ir import ops
 from ir.builder import Builder
 from ir.errors import Unsupported
 from ir.graph import Op, Value
+from ir.importers.constants import Constant
+from ir.importers.decompositions import loops
 from ir.importers.tflite.elementwise import finite, fused_bounds
 from ir.importers.tflite.layers import bias_for, biased
 from ir.importers.tflite.node import Converter, Node
-from ir.importers.tflite.tensors import Constant, holds_codes
+from ir.importers.tflite.tensors import holds_codes
 from ir.ops.base import require
 from ir.types import TensorType, quantized
 
@@ -62,19 +64,13 @@ def _scan(
     if sequences[0].rank == 2 or sequences[0].shape[0] == 1:
         last = step(b, [b.reshape(x, x.shape[-2:]) for x in sequences], states)
         return [b.reshape(last[0], (*sequences[0].shape[:-1], -1)), *last]
-    length, output = sequences[0].shape[0], states[0].type
 
-    def body(b: Builder, carried: Sequence[Value]) -> list[Value]:
-        count, outputs, *current = carried
-        time = b.sub(length - 1, count) if backward else count
+    def body(b: Builder, time: Value, current: Sequence[Value]) -> tuple[list[Value], list[Value]]:
         following = step(b, [b.emit(ops.Gather(0), x, time) for x in sequences], current)
-        row = b.reshape(following[0], (1, *output.shape))
-        outputs = b.emit(ops.Scatter(), outputs, b.reshape(time, [1]), row)
-        return [b.add(count, 1), outputs, *following]
+        return following, following[:1]
 
-    zero = b.const(output.encode(0.0), output.with_shape(()))
-    first = [b.const(0), b.broadcast_to(zero, (length, *output.shape)), *states]
-    return b.loop(first, lambda b, carried: [b.greater(length, carried[0])], body)[1:]
+    last, outputs = loops.scan(b, sequences[0].shape[0], states, body, backward)
+    return [*outputs, *last]
 
 
 @dataclass

@@ -9,10 +9,10 @@ from ai_edge_litert.schema_py_generated import MirrorPadMode
 from ir import ops
 from ir.builder import ints, normal_axis
 from ir.graph import Value
+from ir.importers.constants import Constant
 from ir.importers.decompositions import indexing, layout
 from ir.importers.tflite.file import numbers
 from ir.importers.tflite.node import Converter, Node
-from ir.importers.tflite.tensors import Constant
 from ir.ops.base import broadcast, require
 
 
