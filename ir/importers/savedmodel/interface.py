@@ -7,6 +7,7 @@ from dataclasses import replace
 from ir.errors import TosaqError
 from ir.graph import Graph, Value
 from ir.importers.request import ImportRequest, unread_start
+from ir.importers.savedmodel.scopes import layer_result
 from ir.importers.savedmodel.source import STORED_AS, DeclaredType, Provenance
 from ir.importers.savedmodel.support import refuse_unsupported
 from ir.types import UNKNOWN, TensorType, quantized
@@ -23,15 +24,14 @@ def select_outputs(graph: Graph, request: ImportRequest) -> Counter[str]:
     for op in graph.body.ops:
         named.update((f"{op.layer}:{index}", value) for index, value in enumerate(op.results))
     results = {op.layer: op.result for op in graph.body.ops if op.results}
-    # A Keras layer is a scope of ops, and its output is that of the last one.
-    scopes = {layer.rpartition("/")[0]: value for layer, value in results.items()}
-    short = {scope.rpartition("/")[2]: value for scope, value in scopes.items()}
     signature = dict(zip(graph.metadata["outputs"], graph.body.outputs, strict=True))
-    named = short | scopes | results | named | signature
+    named = results | named | signature
     for option, names in (("inputs", starts), ("outputs", ends)):
         for name in names:
-            if not name or name not in named:
+            value = named.get(name) or layer_result(graph, option, name)
+            if not name or value is None:
                 raise _unknown(graph, option, name, [*signature, *results])
+            named[name] = value
     if ends:
         graph.body.end.set_operands(named[name] for name in ends)
         graph.metadata["outputs"] = ends

@@ -11,6 +11,7 @@ from ir.importers.request import ImportRequest
 from ir.importers.savedmodel import integer_types, source
 from ir.importers.savedmodel.converters import CONVERTERS
 from ir.importers.savedmodel.converters.spectral import SPECTRAL
+from ir.importers.savedmodel.scopes import tensor_name
 from ir.importers.savedmodel.source import COMPLEX_TYPES, STORED_AS, Provenance, kind
 from ir.refusals import DRAWS_RANDOM_NUMBERS, Refusals
 
@@ -110,7 +111,7 @@ def best_cut(
         op = value.op
         if op is None or op.regions or dtypes.get(value) not in STORED_AS:
             return None  # a loop or branch has lost its idle results, and so their numbers
-        return op.layer + (f":{op.results.index(value)}" if len(op.results) > 1 else "")
+        return tensor_name(value)
 
     ends = dict(zip(outputs, main.outputs, strict=True))
     return cuts.Cuts([*map(step, main.ops)], fed, ends, name).best(request)
