@@ -91,7 +91,7 @@ def attrs(op: Op) -> dict[str, Any]:
 
 
 def damaged(problem: str) -> TosaqError:
-    return TosaqError("invalid_model", f"The SavedModel is damaged: {problem}. Export it again.")
+    return TosaqError("invalid_model", f"The model is damaged: {problem}. Export it again.")
 
 
 def too_large(what: str, limit: int) -> TosaqError:
