@@ -21,10 +21,11 @@ from service.api.problems import Refusal
 from tosaq.options import InvalidOptions, Options, parse_options
 
 FILE_PARTS = ("model", "calibration", "evaluation")
+_BINARY_PARTS = (*FILE_PARTS, "project")
 OPTIONS_BYTES = 1 << 20
 _DROPPABLE = ("calibration", "evaluation")
 _SCHEMAS: dict[str, Any] = {
-    **{part: {"type": "string", "format": "binary"} for part in FILE_PARTS},
+    **{part: {"type": "string", "format": "binary"} for part in _BINARY_PARTS},
     "options": {"type": "string", "description": "JSON; see /options."},
     "without": {"type": "array", "items": {"type": "string", "enum": list(_DROPPABLE)}},
 }
@@ -134,7 +135,7 @@ async def receive_form(request: Request, folder: Path, limit: int, parts: Sequen
     names = {
         part: name for part, name in reader.names.items() if name or (folder / part).stat().st_size
     }
-    for part in reader.text_fields & names.keys() & set(FILE_PARTS):
+    for part in reader.text_fields & names.keys() & set(_BINARY_PARTS):
         raise _invalid(f"The part {part!r} came as text. Send it as a file, with an @, {_EXAMPLE}")
     return Form(folder, names)
 

@@ -7,6 +7,7 @@ from dataclasses import asdict
 from typing import TYPE_CHECKING
 
 from service.cli import flags, terminal
+from service.cli.project import found_rows, project_in
 from service.cli.terminal import Rows, shape_text, text
 
 if TYPE_CHECKING:
@@ -34,11 +35,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> None:
     from tosaq.inspection import inspect_model
 
-    found = inspect_model(arguments.model, flags.read_options(arguments))
+    options, project = flags.read_options(arguments), project_in(arguments.model)
+    found = inspect_model(project.model, options)
     if arguments.json:
         print(json.dumps(asdict(found)))
     else:
-        terminal.show_rows([*_contents(found), *_advice(found)])
+        terminal.show_rows(
+            [*found_rows(project, arguments.model), *_contents(found), *_advice(found)]
+        )
 
 
 def _contents(found: "Inspection") -> Rows:

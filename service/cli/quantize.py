@@ -8,6 +8,7 @@ from pathlib import Path
 import tosaq
 from service.cli import flags, terminal
 from service.cli.progress import JobDisplay
+from service.cli.project import PARTS, found_rows, project_in
 from service.cli.verdict import shortfall, show_verdict
 
 _NOT_AS_REQUIRED = 3
@@ -39,19 +40,18 @@ def run(arguments: argparse.Namespace) -> None:
 
     diffs = terminal.err if arguments.json else terminal.out
     with JobDisplay(diffs if arguments.show_diffs else None) as display:
+        uploads = _uploads(arguments, display)
         if arguments.server:
             from service.cli.remote import run_remotely
 
-            parts = ("model", "calibration", "evaluation")
-            uploads = {part: path for part in parts if (path := getattr(arguments, part))}
             result = run_remotely(arguments.server, uploads, options, display)
         else:
             result = tosaq.quantize(
-                arguments.model,
-                arguments.calibration,
+                uploads["model"],
+                uploads.get("calibration"),
                 options,
                 lambda event: display.show(event.name, event.data),
-                evaluation=arguments.evaluation,
+                evaluation=uploads.get("evaluation"),
             )
     result.save(out)
 
@@ -64,3 +64,13 @@ def run(arguments: argparse.Namespace) -> None:
     if arguments.require and (reason := shortfall(report, arguments.require)):
         terminal.line(terminal.err, terminal.text(reason, "red"))
         raise SystemExit(_NOT_AS_REQUIRED)
+
+
+def _uploads(arguments: argparse.Namespace, display: JobDisplay) -> dict[str, Path]:
+    """By part. A project's folder gives the samples too, unless any are named."""
+    source: object = arguments
+    if not (arguments.calibration or arguments.evaluation):
+        source = project = project_in(arguments.model)
+        for label, value in found_rows(project, arguments.model):
+            display.note(f"{label} {value}")
+    return {part: path for part in PARTS if (path := getattr(source, part))}

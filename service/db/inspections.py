@@ -1,4 +1,4 @@
-"""Hands a model from an API process to a worker, and the worker's findings back.
+"""Hands an upload from an API process to a worker, and the worker's findings back.
 
 An inspection lives only as long as the request that waits for it, so nothing here is retried.
 """
@@ -10,6 +10,9 @@ import sqlalchemy as sa
 
 from service.db.jobs import Row
 from service.db.tables import inspections
+
+# A survey takes no job options. Its row has this one in their place, which names the part sent.
+SURVEYED = "surveyed_part"
 
 
 class Inspections:

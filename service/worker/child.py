@@ -73,6 +73,18 @@ class Inspect(Task):
         _send(parent, "found", asdict(found))
 
 
+class Survey(Task):
+    def do(self, parent: Connection) -> None:
+        from tosaq.data.survey import survey_project, survey_samples
+
+        match list(self.uploads.items()):
+            case [("calibration" | "evaluation" as role, upload)]:
+                found = survey_samples(upload, role, self.folder, self.limits)
+            case _:
+                found = survey_project(self.uploads["project"], self.folder, self.limits)
+        _send(parent, "found", found)
+
+
 def run(task: Task, parent: Connection) -> None:
     """Sends [name, data] for each event, and last ["end", the failure or null]."""
     failure = None

@@ -1,4 +1,4 @@
-"""Answers POST /inspect, one model at a time, beside the jobs so that it never waits for one."""
+"""Answers inspections and surveys, one at a time, beside the jobs so as never to wait for one."""
 
 import threading
 from contextlib import suppress
@@ -8,6 +8,7 @@ from typing import Any
 
 from service import logs
 from service.backend import OUTAGES, Backend
+from service.db.inspections import SURVEYED
 from service.db.jobs import Row
 from service.schemas import Failure
 from service.store import upload_key
@@ -31,8 +32,10 @@ class Inspector:
 
     def _inspect(self, asked: Row, folder: Path) -> dict[str, Any]:
         settings = self._backend.settings
-        model = self._backend.store.local_path(upload_key(asked.id, "model"), folder)
-        task = child.Inspect(folder, {"model": model}, asked.options, settings.limits())
+        part = asked.options.get(SURVEYED, "model")
+        upload = self._backend.store.local_path(upload_key(asked.id, part), folder)
+        kind = child.Survey if SURVEYED in asked.options else child.Inspect
+        task = kind(folder, {part: upload}, asked.options, settings.limits())
         too_slow = (
             f"Reading the model took more than {settings.max_inspect_seconds:g} s. Send it as a"
             " job, which has longer, or raise TOSAQ_MAX_INSPECT_SECONDS."

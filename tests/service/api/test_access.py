@@ -15,6 +15,7 @@ JOB_ROUTES = [
     "GET /passes/0/ir",
     "GET /artifacts/model.tosa",
     "POST /rerun",
+    "POST /inspect",
     "POST /cancel",
     "DELETE ",
 ]
@@ -42,6 +43,7 @@ def guarded_routes(job_id):
         ("GET", "/jobs"),
         ("POST", "/quantize"),
         ("POST", "/inspect"),
+        ("POST", "/survey"),
         ("GET", "/metrics"),
     ]
 

@@ -1,3 +1,4 @@
+import gzip
 import json
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict
@@ -7,7 +8,8 @@ import psutil
 import pytest
 
 from tests.service.harness import HeldJob, is_gone, refusal, until
-from tests.service.tiny import MODEL
+from tests.service.tiny import MODEL, SAMPLES
+from tests.tosaq.data.test_project import zipped
 from tosaq import Options
 from tosaq.inspection import inspect_model
 
@@ -56,3 +58,28 @@ def test_a_client_that_leaves_stops_its_inspection(steered, tmp_path):
         with pytest.raises(httpx.ReadTimeout):
             asking.result()
     until(lambda: is_gone(process), seconds=10)
+
+
+def test_a_jobs_model_is_inspected_where_it_is(steered):
+    job = steered.wait(steered.submit(MODEL, scheme="float32"))
+    for options, needs_calibration in ((b"", False), (b"{}", True)):
+        answer = steered.http.post(f"/jobs/{job['id']}/inspect", files={"options": ("", options)})
+        assert answer.json()["needs_calibration"] is needs_calibration
+    assert steered.wait(steered.rerun(job["id"]).json()["id"])["status"] == "succeeded"
+
+
+def test_a_survey_tells_what_an_upload_holds(steered):
+    def survey(**files):
+        return steered.http.post("/survey", files=files)
+
+    assert survey(calibration=SAMPLES).json() == {"holds_images": False, "blocker": None}
+    assert survey(evaluation=b"\0\1").json()["blocker"]["code"] == "invalid_evaluation"
+    assert survey(project=zipped("a/m.tflite", MODEL)).json() == {
+        "model": {"path": "a/m.tflite"},
+        "calibration": None,
+        "evaluation": None,
+        "left_out": [],
+    }
+    for project in (MODEL, zipped("rows.npy", SAMPLES), gzip.compress(SAMPLES)):
+        assert refusal(survey(project=project))[0] == 422
+    assert refusal(survey(project=MODEL, evaluation=SAMPLES)) == (422, "invalid_request")

@@ -172,6 +172,18 @@ def test_the_file_that_inspect_describes_is_accepted(tosaq):
     assert "calibration: not needed" in tosaq("inspect dense.tflite --scheme float32")[1]
 
 
+def test_a_projects_folder_gives_its_samples_unless_some_are_named(tosaq):
+    Path("project/data").mkdir(parents=True)
+    Path("dense.tflite").rename("project/dense.tflite")
+    np.save("project/data/train.npy", ROWS)
+    np.save("project/data/test.npy", ROWS[:9])
+    assert "found: evaluation: project/data/test.npy" in tosaq("inspect project")[1]
+    _, out, err = tosaq("quantize project --out found")
+    assert "found calibration: project/data/train.npy" in err and "on 9 evaluation" in out
+    report = json.loads(tosaq("quantize project --calibration rows.npy --json")[1])["report"]
+    assert report["verification"]["data"] != "evaluation"
+
+
 def test_inspect_describes_a_blocked_model(tosaq):
     file = LiteFile()
     x = file.input("x", (None, None, 3))

@@ -1,0 +1,44 @@
+"""What an upload holds, told before any job."""
+
+import tempfile
+from pathlib import Path
+from typing import Any, Literal
+
+from ir.errors import TosaqError
+from ir.limits import Limits
+from tosaq.data.archives import head_of, is_archive, unpack
+from tosaq.data.preprocess import Preprocess
+from tosaq.data.project import read_project
+from tosaq.data.samples import SampleSource
+
+Role = Literal["calibration", "evaluation"]
+_ROLES: tuple[Role, ...] = ("calibration", "evaluation")
+# Images are only listed here and never decoded, so any preprocessing will do.
+_ANY_PREPROCESS = Preprocess(resize="none", scale=1, channels="rgb")
+
+
+def survey_project(upload: Path, scratch: Path, limits: Limits) -> dict[str, Any]:
+    """The parts of a packed folder, by their paths in it. Raises TosaqError if it has no model."""
+    if not is_archive(head_of(upload)):
+        raise TosaqError("invalid_model", "The project is no archive. Send its folder as a tar.")
+    root = unpack(upload, "model", scratch, limits)
+    project = read_project(root, scratch, limits)
+
+    def name(path: Path) -> str:
+        return path.relative_to(root).as_posix()
+
+    found: dict[str, Any] = {"model": {"path": name(project.model)}}
+    for role in _ROLES:
+        path = getattr(project, role)
+        found[role] = path and {"path": name(path), **survey_samples(path, role, scratch, limits)}
+    return found | {"left_out": list(map(name, project.left_out))}
+
+
+def survey_samples(upload: Path, role: Role, scratch: Path, limits: Limits) -> dict[str, Any]:
+    """Whether they need the option `preprocess`, and why no job could read them, if so."""
+    with tempfile.TemporaryDirectory(dir=scratch) as folder:
+        source = SampleSource(upload, role, _ANY_PREPROCESS, Path(folder), limits)
+        try:
+            return {"holds_images": source.holds_images, "blocker": None}
+        except TosaqError as error:
+            return {"holds_images": False, "blocker": {"code": error.code, "detail": error.detail}}
