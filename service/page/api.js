@@ -10,6 +10,10 @@ export const storedKey = () => sessionStorage.getItem(KEY) ?? localStorage.getIt
 
 export const isActive = (job) => job.status === "queued" || job.status === "running";
 
+/** Whether a job would be refused as this look at its files was. A look has less time than a job. */
+export const isUploadsFault = ({ status, code }) =>
+  status === 413 || (status === 422 && !["time_limit", "crashed", "internal"].includes(code));
+
 function forgetKey() {
   sessionStorage.removeItem(KEY);
   localStorage.removeItem(KEY);

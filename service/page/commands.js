@@ -47,9 +47,10 @@ function curl(files, options) {
   for (const [part, { name }] of Object.entries(files)) {
     const path = pathOf(part, { name });
     const escaped = /[,;"\\]/.test(name) ? `"${name.replace(/["\\]/g, "\\$&")}"` : name;
-    if (isLoose(name)) words.push(`-F ${part}=@<(tar -cC ${path} .)`);
-    else if (name.endsWith("/")) words.push(`-F ${part}=@<(tar -c ${path})`);
-    else words.push(`-F ${quote(`${part}=@${escaped}`)}`);
+    // Or curl would name a packed folder after the shell's pipe.
+    const packed = `-F ${part}=@<(tar -chC ${path} .)${quote(`;filename=${escaped}`)}`;
+    const isFolder = isLoose(name) || name.endsWith("/");
+    words.push(isFolder ? packed : `-F ${quote(`${part}=@${escaped}`)}`);
   }
   if (Object.keys(options).length)
     words.push(`--form-string ${quote(`options=${JSON.stringify(options)}`)}`);

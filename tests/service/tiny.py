@@ -6,6 +6,8 @@ import flatbuffers
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
+from tests.tflite_files import LiteFile
+
 WEIGHTS = np.random.default_rng(0).normal(size=(4, 8)).astype("float32")
 ROWS = np.random.default_rng(1).normal(size=(64, 8)).astype("float32")
 
@@ -41,6 +43,12 @@ def dense_model(output_name="y", batch=1):
     builder = flatbuffers.Builder()
     builder.Finish(model.Pack(builder), b"TFL3")
     return bytes(builder.Output())
+
+
+def image_model():
+    file = LiteFile()
+    file.returns(file.op("RELU", file.input("x", (1, 2, 4, 1)), shape=(1, 2, 4, 1), name="y"))
+    return file.content()
 
 
 def npy(array):

@@ -3,7 +3,10 @@
 import { fill, h, toast } from "../dom.js";
 import { bytes, plural } from "../format.js";
 
-/** `onChoose(entries)` gets none for Remove. `show` takes an upload, a kept file's {name}, or null. */
+/**
+ * `onChoose(entries)` gets none for Remove. `show` takes an upload, a kept file's {name} or null,
+ * and a remark to put under it.
+ */
 export function dropZone(title, hint, onChoose) {
   const state = h(".state", { "aria-live": "polite" });
   const button = (selector, label, onclick) =>
@@ -37,15 +40,19 @@ export function dropZone(title, hint, onChoose) {
     h(".actions", pickers, clear),
   );
 
-  function show(upload) {
+  function show(upload, remark) {
     element.classList.toggle("filled", Boolean(upload));
     clear.hidden = !upload;
     if (!upload) return fill(state, h("p.muted", hint));
-    const { name, content, entries } = upload;
+    const { name, content, entries, holdsImages } = upload;
     const facts = content
-      ? [entries.length > 1 && `${plural(entries.length, "file")}, `, bytes(content.size)]
+      ? [
+          holdsImages && "Images, ",
+          entries.length > 1 && `${plural(entries.length, "file")}, `,
+          bytes(entries.reduce((sum, [, file]) => sum + file.size, 0)),
+        ]
       : "Kept from the job. Drop another to replace it.";
-    fill(state, h("strong", name), h("p.muted", facts));
+    fill(state, h("strong", name), h("p.muted", facts), remark);
   }
 
   element.ondragover = () => element.classList.add("over");

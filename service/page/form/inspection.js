@@ -1,6 +1,6 @@
 // What the service can tell of a model before any job: the samples to make, and what blocks it.
 
-import { postForm } from "../api.js";
+import { isUploadsFault, postForm } from "../api.js";
 import { actionButton, debounced, fill, h, retryNotice } from "../dom.js";
 import { bytes, count } from "../format.js";
 import { optionText } from "../options.js";
@@ -9,19 +9,11 @@ import { optionText } from "../options.js";
 const LARGEST_UNASKED = 100e6;
 const TYPING_PAUSE_MS = 600;
 const MOST_OPS = 12;
-const DECIDING = [
-  "scheme",
-  "target",
-  "cpu_fallback",
-  "signature",
-  "tags",
-  "input_shapes",
-  "inputs",
-  "outputs",
-  "channels_last",
-  "stateful",
-  "states",
-];
+// Options that change nothing that is found, and so are not worth an upload.
+const IDLE = ["effort", "preprocess"];
+
+const without = (options, names) =>
+  Object.fromEntries(Object.entries(options).filter(([name]) => !names.includes(name)));
 
 /** `update(model, options)` follows the form. `apply(changes)` sets options in it. */
 export function inspectionCard(apply) {
@@ -29,30 +21,40 @@ export function inspectionCard(apply) {
     role: "group",
     "aria-label": "About the model",
     "aria-live": "polite",
+    tabindex: -1,
   });
   let [model, deciding, running] = [null, "{}", null];
+  // What is known of the model with these very options: {found} or {error}, once it has come.
+  let [answer, isDue, hasFindings] = [null, false, false];
 
-  async function look() {
+  function look() {
     running?.abort();
     const { signal } = (running = new AbortController());
-    const options = JSON.parse(deciding);
-    element.ariaBusy = "true";
+    [isDue, element.ariaBusy] = [false, "true"];
+    answer = show(JSON.parse(deciding), signal).finally(() => {
+      if (!signal.aborted) element.ariaBusy = "false";
+    });
+  }
+
+  async function show(options, signal) {
     try {
-      const found = await postForm(
-        "inspect",
-        [
-          ["model", model],
-          ["options", deciding],
-        ],
-        { signal },
-      );
+      const found = await inspect(model, options, signal);
       fill(element, findings(found, options, offer));
+      hasFindings = true;
+      return { found };
     } catch (error) {
-      if (signal.aborted) return;
+      if (signal.aborted) return {};
+      // An option that is still being typed is no news of the model. It is marked when it is sent.
+      const wrong = Object.keys(error.fields ?? {}).map((path) => path.split(".")[0]);
+      if (wrong.some((name) => name in options)) {
+        if (!hasFindings) await show(without(options, wrong), signal);
+        return { error };
+      }
       const isFinal = error.status === 422 || error.status === 413;
       fill(element, isFinal ? h("p.bad", error.message) : retryNotice(error, look));
+      hasFindings = false;
+      return { error };
     }
-    element.ariaBusy = "false";
   }
 
   const offer = (label, changes) =>
@@ -60,31 +62,50 @@ export function inspectionCard(apply) {
       apply(changes);
       element.focus(); // the button is about to go
     });
-  const isSmall = () => model?.content.size <= LARGEST_UNASKED;
-  const lookSoon = debounced(() => isSmall() && look(), TYPING_PAUSE_MS);
-  element.tabIndex = -1;
+  const lookSoon = debounced(() => isDue && look(), TYPING_PAUSE_MS);
 
   function update(upload, options) {
-    const now = JSON.stringify(Object.fromEntries(DECIDING.map((name) => [name, options[name]])));
-    const [chosen, isNew] = upload?.content ? [upload, upload !== model] : [null, model !== null];
+    const [now, isNew] = [JSON.stringify(without(options, IDLE)), (upload ?? null) !== model];
     if (!isNew && now === deciding) return;
-    [model, deciding] = [chosen, now];
     running?.abort();
-    element.ariaBusy = String(isSmall());
-    if (!model) fill(element);
-    else if (!isSmall()) {
-      const note = h(
-        "span.muted",
-        `A look at this model uploads its ${bytes(model.content.size)}.`,
-      );
-      fill(element, h(".actions", actionButton(".small", "Inspect it", look), note));
-    } else if (isNew) {
+    [model, deciding, answer] = [upload ?? null, now, null];
+    isDue = Boolean(model) && !(model.content?.size > LARGEST_UNASKED);
+    element.ariaBusy = String(isDue);
+    if (isDue && !isNew) return lookSoon();
+    hasFindings = false;
+    if (isDue) {
       fill(element, h("p.muted", "Reading the model…"));
       look();
-    } else lookSoon();
+    } else if (model) {
+      const note = `A look at this model uploads its ${bytes(model.content.size)}.`;
+      fill(
+        element,
+        h(".actions", actionButton(".small", "Inspect it", look), h("span.muted", note)),
+      );
+    } else fill(element);
   }
 
-  return { element, update };
+  /** Why a job with these files would fail, where that is known. Throws for invalid options. */
+  async function blockerFor({ calibration, evaluation }) {
+    if (isDue) look();
+    const { found, error } = (await answer) ?? {};
+    if (error?.fields) throw error;
+    if (!found) return error && isUploadsFault(error) && error.message;
+    const isSettledBySamples =
+      found.blocker?.code === "unknown_shape" && (calibration || evaluation);
+    if (found.blocker && !isSettledBySamples) return found.blocker.detail;
+    return found.needs_calibration && !calibration && "This model needs calibration data.";
+  }
+
+  return { element, update, blockerFor };
+}
+
+/** A model that is kept from a job is inspected where it is. */
+function inspect(model, options, signal) {
+  const stated = ["options", JSON.stringify(options)];
+  return model.jobId
+    ? postForm(`jobs/${model.jobId}/inspect`, [stated], { signal })
+    : postForm("inspect", [["model", model], stated], { signal });
 }
 
 const sizes = (shape) => shape?.map((size) => size ?? "?") ?? ["…"];
@@ -101,6 +122,8 @@ function findings(found, options, offer) {
     .join(", ");
   const declared = (options.states ?? []).map((state) => state.input);
   const undeclared = (pairs ?? []).filter((pair) => !declared.includes(pair.input));
+  const isUsable = !blocker || blocker.code === "unknown_shape";
+  const isStream = found.is_stream || declared.length;
   const rows = [
     [
       "Blocked",
@@ -109,7 +132,7 @@ function findings(found, options, offer) {
         suggested && offer(`Set ${suggested}`, blocker.suggestion),
       ],
     ],
-    ["Samples", (!blocker || blocker.code === "unknown_shape") && samples(found, declared)],
+    ["Samples", isUsable && samples(found, declared, isStream)],
     [
       "State",
       undeclared.length && [
@@ -154,7 +177,7 @@ function findings(found, options, offer) {
   ];
 }
 
-function samples(found, states) {
+function samples(found, states, isStream) {
   if (found.needs_calibration === false) return "It needs no calibration data.";
   const fed = found.inputs.filter(({ name }) => !states.includes(name));
   const arrays = fed.map(({ name }, index) => `${JSON.stringify(name)}: x${index}`).join(", ");
@@ -165,5 +188,6 @@ function samples(found, states) {
   return [
     h("p", "It needs about 100 typical inputs, prepared as in training:"),
     h("pre", `np.savez("calibration.npz", **{${arrays}})`, shapes),
+    isStream && h("p", "It carries state, so give them in time order, as one unbroken recording."),
   ];
 }

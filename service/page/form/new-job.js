@@ -2,30 +2,20 @@
 
 import { createJob, getJson, getSchema } from "../api.js";
 import { PARTS, commandBox, filesOf } from "../commands.js";
-import { fill, h, section, toast } from "../dom.js";
+import { actionButton, fill, h, section, toast } from "../dom.js";
 import { changedOptions } from "../options.js";
-import { dropZone } from "./drop-zone.js";
+import { fileZones } from "./files.js";
 import { inspectionCard } from "./inspection.js";
 import { optionsForm } from "./options-form.js";
-import { mayHoldImages, sortByPart, toUpload } from "./uploads.js";
-
-const ZONES = {
-  model: ["Model", "Drop a .tflite file, or a SavedModel as a folder, zip or tar."],
-  calibration: [
-    "Calibration",
-    "About 100 typical inputs: .npy, .npz or images. A quantized model needs none.",
-  ],
-  evaluation: [
-    "Evaluation",
-    "Optional. Other inputs to judge the result on, with labels for top-1.",
-  ],
-};
 
 // Forms that have not made their job yet, by the route that they post to. A browser cannot store
 // a chosen file, so the form itself is kept while the person looks at other jobs.
 const drafts = new Map();
+// Those that have, by the job's id. The history's entry holds that id, so Back finds its form.
+const sent = new Map();
 
 function draft(path, ...settings) {
+  if (sent.has(history.state?.madeJob)) return sent.get(history.state.madeJob);
   if (!drafts.has(path)) drafts.set(path, jobForm(path, ...settings));
   return drafts.get(path);
 }
@@ -43,20 +33,21 @@ export async function showRerun(view, id, signal) {
   const [job, schema] = await Promise.all([getJson(`jobs/${id}`, signal), getSchema()]);
   if (signal.aborted) return;
   const options = optionsForm(schema, changedOptions(job.options, schema));
+  const kept = filesOf(job);
+  kept.model.jobId = id;
   const about = [
     "Change its files or its options. ",
     h("a", { href: `#/jobs/${id}` }, "Back to the job"),
   ];
   const header = h("header.title", h("h1", "Run again"), h("p.muted", about));
-  fill(view, header, draft(`jobs/${id}/rerun`, "Run again", filesOf(job), options));
+  fill(view, header, draft(`jobs/${id}/rerun`, "Run again", kept, options));
 }
 
 /** `kept` holds the files, by part, that the service has already. */
 function jobForm(path, label, kept, options) {
-  const files = { ...kept };
-  const zones = new Map(
-    PARTS.map((part) => [part, dropZone(...ZONES[part], (entries) => choose(part, entries))]),
-  );
+  const zones = fileZones(kept, { onChange: onNewFiles, onModelGone });
+  const { files } = zones;
+  const setAside = h(".notice.actions", { role: "status" });
   const [command, inspection] = [commandBox(), inspectionCard(options.set)];
   const [button, problem] = [
     h("button.button.primary.large", label),
@@ -69,29 +60,51 @@ function jobForm(path, label, kept, options) {
   );
   let sending = null;
 
-  function choose(part, entries) {
-    const isSorted = part === "model" && entries.length;
-    const chosen = isSorted
-      ? sortByPart(entries, files)
-      : { [part]: entries.length ? toUpload(entries) : null };
-    Object.assign(files, chosen);
-    for (const [name, upload] of Object.entries(chosen)) zones.get(name).show(upload);
-    const moved = Object.keys(chosen).filter((name) => name !== part);
-    if (moved.length) toast(`The samples that came with the model went to ${moved.join(" and ")}.`);
-    options.askForPreprocessing(
-      [files.calibration, files.evaluation].some((one) => one?.entries && mayHoldImages(one)),
-    );
+  function onNewFiles() {
+    options.askForPreprocessing(zones.holdImages());
     fill(problem);
     update();
   }
 
+  /** The next model may well be the same one trained again, so what was set can be had back. */
+  function onModelGone() {
+    const [own, samples] = [options.dropModelsOwn(), zones.dropSamples()];
+    const names = [...samples.map(([, { name }]) => name), ...Object.keys(own)];
+    if (!names.length) return;
+    const restore = actionButton(".small", "Use them again", () => {
+      options.set(own);
+      for (const [part, upload] of samples) zones.take(part, upload);
+      fill(setAside);
+      button.focus({ preventScroll: true });
+    });
+    fill(setAside, h("span", `These went with the model before: ${names.join(", ")}.`), restore);
+  }
+
   function update() {
     command.update(files, options.read());
-    inspection.update(files.model, options.read());
+    inspection.update(zones.model(), options.read());
+  }
+
+  /** Throws if the job is known to fail. */
+  async function check() {
+    if (!files.model) throw new Error("Choose a model first.");
+    fill(button, "Checking…");
+    await zones.settled();
+    const [blocker, chosen] = [await inspection.blockerFor(files), options.read()];
+    const reason = [
+      ...PARTS.map((part) => files[part]?.blocker),
+      blocker,
+      zones.holdImages() && !chosen.preprocess && "Images need the option preprocess.",
+      chosen.max_top1_drop != null &&
+        !files.evaluation &&
+        "max_top1_drop needs evaluation data with labels.",
+    ].find(Boolean);
+    if (reason) throw new Error(`The job was not sent, as it would fail. ${reason}`);
   }
 
   async function start(signal) {
-    if (!files.model) throw new Error("Choose a model first.");
+    await check();
+    if (!form.checkValidity()) return void form.reportValidity(); // a survey may ask for more
     const parts = PARTS.filter(
       (part) => files[part] !== kept[part] && (files[part] || kept[part]),
     ).map((part) => (files[part] ? [part, files[part]] : ["without", part]));
@@ -103,9 +116,11 @@ function jobForm(path, label, kept, options) {
     };
     cancel.hidden = false;
     const job = await createJob(path, parts, { onProgress, signal });
-    drafts.delete(path);
-    if (form.isConnected) location.hash = `#/jobs/${job.id}`;
-    else toast(`The job for ${job.model_name} has started.`);
+    if (drafts.get(path) === form) drafts.delete(path);
+    if (!form.isConnected) return toast(`The job for ${job.model_name} has started.`);
+    sent.set(job.id, form);
+    history.replaceState({ madeJob: job.id }, "");
+    location.hash = `#/jobs/${job.id}`;
   }
 
   async function onsubmit(event) {
@@ -133,15 +148,12 @@ function jobForm(path, label, kept, options) {
     if (!form.isConnected) toast(`The job did not start. ${error.message}`);
   }
 
-  for (const [part, zone] of zones) zone.show(files[part]);
   update();
   const form = h(
     "form.stack",
     { onsubmit, oninput: update, onchange: update, onclick: update },
-    h(
-      ".zones",
-      [...zones.values()].map((zone) => zone.element),
-    ),
+    zones.element,
+    setAside,
     inspection.element,
     options.element,
     h(".actions", button, cancel, problem),

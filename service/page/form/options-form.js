@@ -3,18 +3,27 @@
 import { h } from "../dom.js";
 import { changedOptions } from "../options.js";
 import { field, locate, readAll } from "./controls.js";
-import { preprocessHelp } from "./preprocess.js";
+import { preprocessHelp, withPreset } from "./preprocess.js";
 
 const UP_FRONT = ["scheme", "effort", "target"];
 // An option that is named nowhere here goes to the last group.
 const GROUPS = {
   Images: ["preprocess"],
+  "Tables, sound and labels": ["columns", "label_column", "sample_rate", "classes"],
   "Accuracy goal": ["min_sqnr_db", "max_top1_drop", "minimize"],
-  "Budget and board": ["max_flash_kib", "max_sram_kib", "max_cycles", "cpu_fallback", "vela"],
+  "Budget and board": [
+    "max_flash_kib",
+    "max_sram_kib",
+    "max_cycles",
+    "cpu_fallback",
+    "vela",
+    "c_name",
+  ],
   "Inputs, outputs and state": [
     "signature",
     "tags",
     "input_shapes",
+    "fixed_inputs",
     "inputs",
     "outputs",
     "per_channel_inputs",
@@ -25,6 +34,13 @@ const GROUPS = {
   Layers: ["weight_bits", "rounding", "rules"],
   "Checks and the rest": [],
 };
+// Options that name a model's tensors or layers, or say how its samples are read.
+const MODELS_OWN = [
+  ...GROUPS.Images,
+  ...GROUPS["Tables, sound and labels"],
+  ...GROUPS["Inputs, outputs and state"],
+  "rules",
+];
 
 export function optionsForm(schema, given) {
   const names = Object.keys(schema.properties);
@@ -50,20 +66,23 @@ export function optionsForm(schema, given) {
   });
   const element = h(".card.options", grid(UP_FRONT), groups);
   const reveal = (inner) => inner.closest("details")?.setAttribute("open", "");
+  const centre = (inner) => inner.scrollIntoView({ block: "center" });
   const preprocess = () => fields.get("preprocess");
   const help = preprocessHelp(
     () => preprocess().read(),
-    (preset) => set({ preprocess: { ...preprocess().readDraft(), ...preset } }),
+    (preset) => set({ preprocess: withPreset(preprocess().readDraft(), preset) }),
   );
   preprocess().element.after(help.element);
-  let wasAsked = false;
+  const read = () => changedOptions(readAll([...fields]), schema);
+  // Whether the samples want the preprocessing, and whether that alone switched it on.
+  let [wasNeeded, isOurQuestion] = [false, false];
 
   function set(changes) {
     for (const [name, value] of Object.entries(changes)) {
       const made = make(name, value);
       fields.get(name).element.replaceWith(made.element);
       fields.set(name, made);
-      reveal(made.element);
+      if (value != null) reveal(made.element);
     }
     element.dispatchEvent(new Event("change", { bubbles: true }));
   }
@@ -81,20 +100,41 @@ export function optionsForm(schema, given) {
       reveal(place);
       if (place !== element) input.ariaInvalid = "true";
       input.focus();
+      centre(input);
     }
   }
 
-  element.addEventListener("invalid", ({ target }) => reveal(target), true);
+  /** The browser would leave the field where it is, even under the bar that hides its message. */
+  function onInvalid({ target }) {
+    reveal(target);
+    if (target === element.querySelector(":invalid:not(fieldset)")) centre(target);
+  }
+
+  element.addEventListener("invalid", onInvalid, true);
   for (const name of ["input", "change"]) element.addEventListener(name, help.update);
   return {
     element,
-    read: () => changedOptions(readAll([...fields]), schema),
+    read,
     set,
     showErrors,
-    /** Asks for the preprocessing while samples may be images, and takes the question back after. */
+    /** Resets the options that suit only the model in hand, and gives what they were. */
+    dropModelsOwn() {
+      const isOwn = ([name, value]) =>
+        MODELS_OWN.includes(name) || (name === "min_sqnr_db" && typeof value === "object");
+      const own = Object.entries(read()).filter(isOwn);
+      set(Object.fromEntries(own.map(([name]) => [name, null])));
+      wasNeeded = isOurQuestion = false;
+      return Object.fromEntries(own);
+    },
+    /** Asks while samples are images. It takes back its own question, and nothing that was there. */
     askForPreprocessing(isNeeded) {
-      if (isNeeded !== wasAsked) preprocess().enable((wasAsked = isNeeded));
-      if (isNeeded) reveal(preprocess().element);
+      if (isNeeded === wasNeeded) return;
+      wasNeeded = isNeeded;
+      if (isNeeded) {
+        isOurQuestion = !preprocess().read();
+        reveal(preprocess().element);
+      }
+      if (isOurQuestion) preprocess().enable(isNeeded);
       help.update();
     },
   };

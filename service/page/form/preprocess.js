@@ -19,6 +19,14 @@ const PRESETS = {
 // Each preset spans 1 or more, and no less than its largest value. A tenth of that is a mistake.
 const LEAST_SPAN = 0.1;
 
+/** A preset that says nothing of channels keeps the person's own choice, but not another preset's. */
+export function withPreset(stated, preset) {
+  const isFromPreset = Object.values(PRESETS).some(
+    ({ mean, channels }) => channels === stated.channels && String(mean) === String(stated.mean),
+  );
+  return { ...stated, ...(isFromPreset && stated.channels && { channels: "rgb" }), ...preset };
+}
+
 /** `read()` gives the option or null, and `apply(preset)` sets some of its fields. */
 export function preprocessHelp(read, apply) {
   const [formula, warning] = [h("p.formula"), h("p.notice.warning", { role: "status" })];
@@ -35,7 +43,6 @@ export function preprocessHelp(read, apply) {
     ),
     formula,
     warning,
-    h("small", "This is for images only. Switch it off for an archive that holds arrays."),
   );
 
   function update() {

@@ -1,63 +1,57 @@
 // Turns chosen files into uploads. An entry is [path, File]; an upload is {name, content, entries}.
+// What an upload holds is for the service to say.
 
+import { postForm } from "../api.js";
 import { looseName } from "../commands.js";
 
-const IMAGE = /\.(jpe?g|png|bmp|webp)$/i;
-const ARRAY = /\.np[yz]$/i;
-const ARCHIVE = /\.(zip|tar|tgz|tar\.\w+)$/i;
-const MODEL = /(\.tflite|(^|\/)saved_model\.pb)$/i;
-const EVALUATION = /(^|[^a-z])(eval|test|val)/i;
+// The service knows an image by this many of its first bytes.
+const HEAD_BYTES = 512;
 
-/** Whether samples need the option `preprocess`. Only the job can tell what an archive holds. */
-export const mayHoldImages = ({ entries }) =>
-  entries.some(([path]) => IMAGE.test(path) || ARCHIVE.test(path));
-
-/** One file goes up as it is, and several as a tar. `depth` limits the folders in its name. */
-export function toUpload(entries, depth = 1) {
-  const [path, file] = entries[0];
-  if (entries.length === 1 && !IMAGE.test(path)) return { name: path, content: file, entries };
-  const folders = path.split("/").slice(0, -1).slice(0, depth);
-  const name = folders
-    .map((_, index) => `${folders.slice(0, index + 1).join("/")}/`)
-    .findLast((folder) => entries.every(([other]) => other.startsWith(folder)));
-  const fallback = entries.length === 1 ? path : looseName(entries.length);
-  return {
-    name: name ?? fallback,
-    content: name || entries.length > 1 ? tar(entries) : file,
-    entries,
-  };
+/** A lone file goes up as it is. A folder, or several files, go as a tar of what is under `root`. */
+export function toUpload(entries) {
+  const [[first, file]] = entries;
+  if (entries.length === 1 && !first.includes("/")) return { name: first, content: file, entries };
+  const top = `${first.split("/")[0]}/`;
+  return packed(entries.every(([path]) => path.startsWith(top)) ? top : "", entries);
 }
 
-/**
- * Uploads by part, for what was given as the model: samples that came with it go to their own.
- * Those that merely lie in the model's folder do not displace what is `present`.
- */
-export function sortByPart(entries, present) {
-  const paths = entries.map(([path]) => path);
-  const hasBareModel = paths.some((path) => MODEL.test(path));
-  const isSample = (path) =>
-    !/(^|\/)assets(\.extra)?\//.test(path) &&
-    (ARRAY.test(path) || IMAGE.test(path) || (hasBareModel && ARCHIVE.test(path)));
-  if (paths.every(isSample)) return { model: toUpload(entries) };
-  // A folder that holds everything says nothing of what any one file is for.
-  const shared = paths.every((path) => path.startsWith(`${paths[0].split("/")[0]}/`));
-  const parts = {};
-  for (const [path, file] of entries) {
-    const isEvaluation = EVALUATION.test(shared ? path.slice(path.indexOf("/")) : path);
-    const part = isSample(path) ? (isEvaluation ? "evaluation" : "calibration") : "model";
-    if (part === "model" || !shared || !present[part]) (parts[part] ??= []).push([path, file]);
-  }
-  return Object.fromEntries(
-    Object.entries(parts).map(([part, own]) => [part, toUpload(own, part === "model" ? 1 : 2)]),
+const packed = (root, entries) => ({
+  name: root || looseName(entries.length),
+  content: tar(root, entries),
+  entries,
+  root,
+});
+
+export const isPacked = (upload) => upload.root != null;
+
+/** The upload of one file or folder in a packed one. The path "." is all of it. */
+export function partOf({ root, entries }, path) {
+  const name = root + path;
+  const file = entries.find(([own]) => own === name);
+  if (file) return { name, content: file[1], entries: [file] };
+  const folder = path === "." ? root : `${name}/`;
+  return packed(
+    folder,
+    entries.filter(([own]) => own.startsWith(folder)),
   );
+}
+
+/** Asks the service what an upload holds. `part` is "project", "calibration" or "evaluation". */
+export function survey(part, upload, control) {
+  const shorten = ([path, file]) => [
+    path,
+    file.type.startsWith("image/") ? file.slice(0, HEAD_BYTES) : file,
+  ];
+  const content = isPacked(upload) ? tar(upload.root, upload.entries.map(shorten)) : upload.content;
+  return postForm("survey", [[part, { ...upload, content }]], control);
 }
 
 const encode = (text) => new TextEncoder().encode(text);
 
 /** A GNU tar. It only refers to the files, so none is read before the upload. */
-function tar(entries) {
+function tar(root, entries) {
   const parts = entries.flatMap(([path, file]) => [
-    ...member("L", new Blob([path, "\0"])), // the name of the next member, of any length
+    ...member("L", new Blob([path.slice(root.length), "\0"])), // the name of the next member, of any length
     ...member("0", file),
   ]);
   return new Blob([...parts, new Uint8Array(1024)]);

@@ -48,3 +48,9 @@ def finished(steered):
 @pytest.fixture
 def report(steered, finished):
     return report_of(steered, finished)
+
+
+@pytest.fixture
+def form(page, steered):
+    page.goto(steered.url)
+    expect(page.locator(".options")).to_be_visible()

@@ -1,11 +1,14 @@
 """Uses the page as a person does, and stands in for answers that a tiny job cannot give."""
 
+import io
 import json
 import os
 import re
 import subprocess
 import sys
 from pathlib import Path
+
+from PIL import Image
 
 from ir.diff import unified_diff
 
@@ -37,6 +40,26 @@ def choose(page, zone, files):
     group(page, zone).locator("input").first.set_input_files(chosen)
 
 
+def choose_folder(page, zone, path):
+    group(page, zone).locator("[webkitdirectory]").set_input_files(path)
+
+
+def command(page):
+    return page.locator(".command pre")
+
+
+def photo(shade):
+    file = io.BytesIO()
+    Image.new("L", (9, 9), shade).save(file, "png")
+    return file.getvalue()
+
+
+def answer_preprocessing(page, scale):
+    page.get_by_role("combobox", name="resize").select_option("crop")
+    page.get_by_role("combobox", name="channels", exact=True).select_option("grey")
+    type_into(textbox(page, "scale"), scale)
+
+
 def drop(page, zone, *paths):
     group(page, zone).scroll_into_view_if_needed()
     box, browser = group(page, zone).bounding_box(), page.context.new_cdp_session(page)
@@ -62,8 +85,8 @@ def report_of(service, job):
     return service.http.get(f"/jobs/{job['id']}/artifacts/report.json").json()
 
 
-def reports_of_commands(page, service, folder):
-    """Of the jobs that the page's two commands make in a shell."""
+def jobs_of_commands(page, service, folder):
+    """The jobs that the page's two commands make in a shell."""
 
     def answer(tool, flag):
         page.get_by_label(tool, exact=True).check()
@@ -75,7 +98,9 @@ def reports_of_commands(page, service, folder):
         return json.loads(subprocess.check_output(command, cwd=folder, env=os.environ | places))
 
     by_curl = service.wait(answer("curl", "--silent")["id"])
-    return answer("tosaq", "--json")["report"], report_of(service, by_curl)
+    answer("tosaq", "--json")
+    by_tosaq = service.http.get("/jobs").json()["jobs"][0]
+    return by_tosaq, by_curl
 
 
 def serve_json(page, pattern, answer):

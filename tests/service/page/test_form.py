@@ -6,37 +6,28 @@ import re
 import zipfile
 
 import pytest
-from PIL import Image
 from playwright.sync_api import expect
 
 from tests.service.page.driving import (
+    answer_preprocessing,
     button,
     choose,
+    choose_folder,
+    command,
     drop,
     group,
+    jobs_of_commands,
     open_job,
+    photo,
     report_of,
-    reports_of_commands,
     serve_json,
     shown_job,
     textbox,
     type_into,
 )
-from tests.service.tiny import MODEL, SAMPLES
+from tests.service.tiny import MODEL, SAMPLES, image_model
 from tests.tflite_files import LiteFile
 from tosaq import Options
-
-
-def photo(shade):
-    file = io.BytesIO()
-    Image.new("L", (9, 9), shade).save(file, "png")
-    return file.getvalue()
-
-
-def image_model():
-    file = LiteFile()
-    file.returns(file.op("RELU", file.input("x", (1, 2, 4, 1)), shape=(1, 2, 4, 1), name="y"))
-    return file.content()
 
 
 def blocked_model():
@@ -52,26 +43,10 @@ def open_groups(page):
         closed.first.click()
 
 
-def answer_preprocessing(page, scale):
-    page.get_by_role("combobox", name="resize").select_option("crop")
-    page.get_by_role("combobox", name="channels", exact=True).select_option("grey")
-    type_into(textbox(page, "scale"), scale)
-
-
 def type_pair(page, name, value):
     page.keyboard.type(name)
     page.keyboard.press("Tab")
     page.keyboard.type(value)
-
-
-def command(page):
-    return page.locator(".command pre")
-
-
-@pytest.fixture
-def form(page, steered):
-    page.goto(steered.url)
-    expect(page.locator(".options")).to_be_visible()
 
 
 @pytest.fixture
@@ -106,7 +81,7 @@ def test_a_job_from_the_drop_to_the_download(page, steered, tmp_path):
     assert download.value.path().read_bytes() == steered.download(job)["model.tosa"]
     assert all(url.removeprefix("blob:").startswith(steered.url) for url in requested)
     page.get_by_role("link", name="New job").click()
-    expect(group(page, "Model")).to_contain_text("Drop a .tflite")
+    expect(group(page, "Model")).to_contain_text("Drop a")
 
 
 def test_the_form_and_its_commands_give_the_same_options(page, steered, form, tmp_path):
@@ -125,7 +100,7 @@ def test_the_form_and_its_commands_give_the_same_options(page, steered, form, tm
     page.get_by_role("combobox", name="weights").select_option("per_tensor")
     button(page, "Add to input_shapes").click()
     type_pair(page, "x", "1, 8")
-    reports = reports_of_commands(page, steered, tmp_path)
+    reports = [report_of(steered, job) for job in jobs_of_commands(page, steered, tmp_path)]
     button(page, "Quantize").click()
 
     options = Options(
@@ -181,26 +156,26 @@ def test_an_option_error_stands_at_its_field(page, filled):
     expect(textbox(page, "match").last).to_have_attribute("aria-invalid", "true")
 
 
-def test_a_dropped_folder_goes_up_whole_and_so_it_does_from_a_shell(page, steered, form, tmp_path):
+def test_a_folder_and_loose_images_go_up_as_from_a_shell(page, steered, form, tmp_path):
     deep = tmp_path / "my export" / "1"
     deep.mkdir(parents=True)
     for index in range(150):  # a browser lists a hundred entries at a time
         (deep / f"{index}.txt").touch()
     (deep / "model.tflite").write_bytes(image_model())
     drop(page, "Model", deep.parent)
-    expect(group(page, "Model")).to_contain_text("151 files")
+    expect(group(page, "Model")).to_contain_text("my export/1/model.tflite")
     loose = {f"-{shade} a.png": photo(shade) for shade in (10, 100, 200)}
     for name, content in loose.items():
         (tmp_path / name).write_bytes(content)
     choose(page, "Calibration", loose)
     answer_preprocessing(page, "0.5")
-    reports = reports_of_commands(page, steered, tmp_path)
+    reports = [report_of(steered, job) for job in jobs_of_commands(page, steered, tmp_path)]
     button(page, "Quantize").click()
 
     (port,) = report_of(steered, shown_job(page, steered))["inputs"]
     assert port["scale"] == pytest.approx(100 / 255, rel=0.01)
     assert [report["inputs"] for report in reports] == [[port]] * 2
-    expect(page.get_by_role("heading", level=1)).to_have_text("my export/")
+    expect(page.get_by_role("heading", level=1)).to_have_text("my export/1/model.tflite")
     expect(command(page)).to_contain_text("calibration=FOLDER")
 
 
@@ -210,7 +185,7 @@ def test_a_folder_of_images_asks_for_its_preprocessing(page, steered, form, tmp_
     for shade in (10, 100, 200):
         (deep / f"{shade}.png").write_bytes(photo(shade))
     choose(page, "Model", {"relu.tflite": image_model()})
-    group(page, "Calibration").locator("[webkitdirectory]").set_input_files(tmp_path / "photos")
+    choose_folder(page, "Calibration", tmp_path / "photos")
     answer_preprocessing(page, "a lot")
     button(page, "Quantize").click()
     expect(group(page, "scale").get_by_role("alert")).to_contain_text("number")
@@ -239,6 +214,12 @@ def test_a_zip_is_asked_for_preprocessing_whose_effect_is_shown(page, form):
     page.evaluate("names => navigator.clipboard.writeText(names)", "cat\nsea lion\n")
     page.keyboard.press("Control+v")
     expect(command(page)).to_contain_text('"classes":["cat","sea lion"]')
+    for preset, channels in (("Caffe", "bgr"), ("0 to 1", "rgb")):
+        button(page, preset).click()
+        expect(command(page)).to_contain_text(f'"channels":"{channels}"')
+    page.get_by_role("combobox", name="channels", exact=True).select_option("bgr")
+    button(page, "Raw pixels").click()
+    expect(command(page)).to_contain_text('"scale":1,"channels":"bgr"')
     choose(page, "Calibration", {"rows.npy": SAMPLES})
     expect(command(page)).not_to_contain_text("preprocess")
 
@@ -273,6 +254,7 @@ def test_likely_state_can_be_declared(page, steered):
         expect(button(page, offer)).to_be_hidden()
     expect(command(page)).to_contain_text('"states":[{"input":"h_in","output":"h_out"}]')
     expect(command(page)).to_contain_text("--stateful")
+    expect(group(page, "About the model")).to_contain_text("in time order")
 
 
 def test_a_refusal_offers_its_suggestion(page, steered):
@@ -333,3 +315,79 @@ def test_a_file_that_changed_on_disk_is_named(page, filled, tmp_path):
     os.utime(path, (0, 86400))
     button(page, "Quantize").click()
     expect(page.get_by_role("alert")).to_contain_text("rows.npy changed on disk")
+
+
+def test_a_job_that_is_known_to_fail_is_not_sent(page, form):
+    sent = []
+    page.on("request", lambda request: request.url.endswith("/quantize") and sent.append(request))
+
+    def refused(reason):
+        button(page, "Quantize").click()
+        expect(page.locator(".actions > [role=alert]")).to_contain_text(reason)
+
+    choose(page, "Model", {"blocked.tflite": blocked_model()})
+    refused("Mystery at 'y'")
+    choose(page, "Model", {"dense.tflite": MODEL})
+    refused("needs calibration data")
+    choose(page, "Calibration", {"rows.npy": b"\x00\x01 nothing of the kind"})
+    refused("The calibration data")
+    choose(page, "Calibration", {"rows.npy": SAMPLES})
+    open_groups(page)
+    type_into(textbox(page, "max_top1_drop"), "1")
+    refused("max_top1_drop needs")
+    assert not sent
+
+
+def test_back_gives_the_form_as_it_was_sent(page, steered, filled):
+    page.get_by_label("fast").check()
+    button(page, "Quantize").click()
+    shown_job(page, steered)
+    page.go_back()
+    expect(page.locator(".drop strong")).to_have_text(["dense.tflite", "rows.npy"])
+    expect(page.get_by_label("fast")).to_be_checked()
+
+
+def test_a_second_model_inherits_only_what_suits_any_model(page, filled):
+    page.get_by_label("fast").check()
+    open_groups(page)
+    button(page, "Add to outputs").click()
+    page.keyboard.type("y")
+    button(page, "Add to states").click()
+    type_pair(page, "x", "y")
+    before = command(page).inner_text()
+    choose(page, "Model", {"other.tflite": MODEL})
+    expect(command(page)).to_have_text(re.compile(r"other.tflite \\\s+--effort fast \\\s+--server"))
+    button(page, "Use them again").click()
+    expect(command(page)).to_have_text(before.replace("dense", "other"))
+
+
+def test_run_again_has_the_models_card_and_an_empty_row_leaves_it(page, steered, finished):
+    page.goto(f"{steered.url}/#/jobs/{finished['id']}/rerun")
+    about = group(page, "About the model")
+    expect(about).to_contain_text("x0: float32 of shape (N, 8)")
+    open_groups(page)
+    with page.expect_response(lambda answer: answer.status == 422):
+        button(page, "Add to rules").click()
+    expect(about).to_have_attribute("aria-busy", "false")
+    expect(about).to_contain_text("x0: float32 of shape (N, 8)")
+
+
+def test_run_again_keeps_the_stated_preprocessing(page, steered):
+    stated = {"resize": "crop", "scale": 0.5, "channels": "grey"}
+    job_id = steered.submit(image_model(), photo(9), preprocess=stated)
+    page.goto(f"{steered.url}/#/jobs/{job_id}/rerun")
+    choose(page, "Evaluation", {"a.png": photo(1), "b.png": photo(2)})
+    expect(group(page, "Evaluation")).to_contain_text("Images, 2 files")
+    button(page, "Evaluation: Remove").click()
+    expect(command(page)).not_to_contain_text("evaluation")
+    expect(command(page)).to_contain_text('"resize":"crop","scale":0.5,"channels":"grey"')
+
+
+def test_an_unanswered_question_is_not_left_under_the_bar(page, filled):
+    page.set_viewport_size({"width": 390, "height": 500})
+    choose(page, "Calibration", {"a.png": photo(1)})
+    resize = page.get_by_role("combobox", name="resize")
+    resize.evaluate("select => scrollBy(0, select.getBoundingClientRect().top - 20)")
+    button(page, "Quantize").dispatch_event("click")
+    expect(resize).to_be_focused()
+    assert group(page, "resize").bounding_box()["y"] > 52
