@@ -168,3 +168,31 @@ export function ask(title, ...content) {
     }),
   );
 }
+
+/**
+ * Keeps `element` where it is on the screen while it is being read, whatever comes to stand `above`
+ * it. A browser does that only for what is at the very top of its window.
+ */
+export function holdWhileRead(element, above, signal) {
+  const top = () => element.getBoundingClientRect().top;
+  let [last, isInUse] = [top(), false];
+  const onUse = ({ target }) => (isInUse = element.contains(target));
+  for (const name of ["pointerdown", "wheel", "keydown"])
+    addEventListener(name, onUse, { signal, passive: true });
+  addEventListener("scroll", () => (last = top()), { signal });
+  const observer = new ResizeObserver(() => {
+    const isRead = isInUse ? last < innerHeight : scrollY > 0 && last < innerHeight / 2;
+    if (isRead && last && top()) scrollBy(0, top() - last); // a hidden element's top is 0
+    last = top();
+  });
+  for (const each of [element, ...above]) observer.observe(each);
+  signal.addEventListener("abort", () => observer.disconnect());
+}
+
+/** As `fill`. If the focus was in there, it goes to the control of the same label, or the first. */
+export function refill(element, ...children) {
+  const focused = element.contains(document.activeElement) && document.activeElement.textContent;
+  const controls = [...fill(element, children).querySelectorAll(".button")];
+  const heir = controls.find((control) => control.textContent === focused) ?? controls[0];
+  if (focused) heir?.focus({ preventScroll: true });
+}

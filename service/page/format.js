@@ -16,7 +16,9 @@ export const tenths = (value) =>
 
 export const decibels = (value) => `${tenths(value)} dB`;
 
-export const kibibytes = (size) => `${size < 100 ? digits(3)(size) : count(size)} KiB`;
+const sizeText = (size) => (size < 100 ? digits(3)(size) : count(size));
+
+export const kibibytes = (size) => `${sizeText(size)} KiB`;
 
 export const shape = (sizes) => sizes.join(" × ") || "scalar";
 
@@ -31,9 +33,10 @@ export function percent(share) {
   return `${digits(share < 0.995 ? 2 : 3)(share * 100)}%`;
 }
 
+/** In the units of the budgets' options. */
 export function bytes(size) {
-  const step = Math.min(3, Math.floor(Math.log10(size || 1) / 3));
-  return `${digits(3)(size / 1000 ** step)} ${["B", "kB", "MB", "GB"][step]}`;
+  const step = Math.min(3, Math.floor(Math.log2(size || 1) / 10));
+  return `${sizeText(size / 1024 ** step)} ${["B", "KiB", "MiB", "GiB"][step]}`;
 }
 
 export function seconds(time) {

@@ -3,7 +3,17 @@
 import { jobAddress } from "./address.js";
 import { createJob, events, getJson, getReport, getSchema, isActive, request } from "./api.js";
 import { commandBox, filesOf } from "./commands.js";
-import { actionButton, ask, copy, fill, fillFrom, h, section } from "./dom.js";
+import {
+  actionButton,
+  ask,
+  copy,
+  fill,
+  fillFrom,
+  h,
+  holdWhileRead,
+  refill,
+  section,
+} from "./dom.js";
 import { count, moment, runTime, seconds } from "./format.js";
 import { changedOptions, merged, optionText } from "./options.js";
 import { passesSection } from "./passes/passes.js";
@@ -52,7 +62,7 @@ export async function showJob(view, id, query, signal, onStatus) {
 
   async function showOutcome() {
     document.title = `${job.model_name} · ${job.verdict?.grade ?? job.status} · tosaq`;
-    fill(header, heading(job, options));
+    refill(header, heading(job, options));
     if (isActive(job)) fill(outcome, live.element, warnings, search);
     else if (job.status === "succeeded") await fillFrom(outcome, result);
     else fill(outcome, failure(job, runAgain), warnings);
@@ -67,6 +77,7 @@ export async function showJob(view, id, query, signal, onStatus) {
     ports,
     section("The same from a shell", null, command.element),
   );
+  if (isActive(job)) holdWhileRead(passes.element, [header, outcome], signal);
   await showOutcome();
 
   let [attempt, warned, trade] = [0, [], null];

@@ -1,6 +1,6 @@
 // What all the passes did to one layer.
 
-import { alignByLayer } from "./diff.js";
+import { alignByLayer, layerOf } from "./diff.js";
 
 /**
  * `diffs` is a list of [pass name, diff]. Gives the layer's changes under a heading for each pass
@@ -26,4 +26,12 @@ export function layerHistory(layer, diffs) {
     passes.add(pass);
   }
   return { items, passes, names };
+}
+
+/** The layers that a text may mean: the one of that very name, or else all whose names hold it. */
+export function layersLike(text, diffs) {
+  const lines = diffs.flatMap(([, diff]) => diff.split("\n"));
+  const names = [...new Set(lines.map(layerOf))].filter(Boolean);
+  if (names.includes(text)) return [text];
+  return names.filter((name) => name.toLowerCase().includes(text.trim().toLowerCase()));
 }

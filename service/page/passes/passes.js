@@ -5,10 +5,11 @@ import { actionButton, copy, debounced, fill, h, section } from "../dom.js";
 import { count, plural, seconds } from "../format.js";
 import { diffViewer } from "./diff-view.js";
 import { alignByLayer, layerOf } from "./diff.js";
-import { layerHistory } from "./history.js";
+import { layerHistory, layersLike } from "./history.js";
 import { summaryOf, timeline } from "./timeline.js";
 
 const MOST_SUGGESTED = 1000;
+const MOST_ALIKE = 4;
 
 export function passesSection(id, address) {
   let [records, chosen] = [[], null];
@@ -23,6 +24,8 @@ export function passesSection(id, address) {
     list: suggestions.id,
     value: followed,
     onchange: () => follow(followBox.value),
+    // Escape and the box's own cross empty it, and neither is a change.
+    oninput: () => followBox.value || follow(""),
   });
   const list = timeline((record) => {
     show(record, followed && record.name);
@@ -46,6 +49,10 @@ export function passesSection(id, address) {
   const note = "Ops in the graph after each pass, and its time.";
   const element = section("What each pass did", [note, copier], notice, card);
   element.hidden = true;
+  card.addEventListener("keydown", ({ key, target }) => {
+    const isClearingASearch = target !== followBox && target.value && target.type === "search";
+    if (key === "Escape" && followed && !isClearingASearch) stopFollowing();
+  });
 
   function remember() {
     address.set({ at: "passes", pass: chosen?.name, follow: followed, ...viewed, line });
@@ -83,20 +90,25 @@ export function passesSection(id, address) {
     };
   }
 
-  function historySource(layer) {
+  /** Of several layers whose names hold the text, it takes the first and offers the next. */
+  function historySource(text) {
     let names = new Set();
-    const stop = actionButton(".small", "Stop following", () => {
-      follow("");
-      followBox.focus();
-    });
     const items = once(async () => {
-      const diffs = records.map(async (record) => [record.name, await record.wholeDiff()]);
-      const history = layerHistory(layer, await Promise.all(diffs));
-      if (layer !== followed) return [];
+      const diffs = await Promise.all(
+        records.map(async (record) => [record.name, await record.wholeDiff()]),
+      );
+      if (text !== followed) return [];
+      const [layer = text, ...alike] = layersLike(text, diffs);
+      const history = layerHistory(layer, diffs);
       names = history.names;
       list.markTouching(history.passes);
       const changes = `changed in ${plural(history.passes.size, "pass", "passes")}`;
-      fill(strip, h("p", h("code", layer), " ", h("span.muted", changes)), stop);
+      fill(
+        strip,
+        h("p", h("code", layer), " ", h("span.muted", changes)),
+        actionButton(".small", "Stop following", stopFollowing),
+        alike.length && otherMatches(alike),
+      );
       return history.items;
     });
     const { graph } = chosen;
@@ -106,6 +118,22 @@ export function passesSection(id, address) {
       empty: "No pass changed a layer of that name. Click a name in a diff to follow it.",
       isFollowed: (name) => names.has(name),
     };
+  }
+
+  function otherMatches(names) {
+    const buttons = names.slice(0, MOST_ALIKE).map((name) =>
+      actionButton(".small.quiet", h("code", name), () => {
+        follow(name);
+        followBox.focus();
+      }),
+    );
+    const rest = names.length - buttons.length;
+    return h(".actions", h("span.muted", "Or"), buttons, rest && h("span.muted", `${rest} more`));
+  }
+
+  function stopFollowing() {
+    follow("");
+    followBox.focus();
   }
 
   function follow(layer) {

@@ -14,20 +14,46 @@ export function rowPane(onRead) {
     (entries) => entries.forEach(({ isIntersecting, target }) => isIntersecting && build(target)),
     { root: element, rootMargin: "400px" },
   );
+  // A line that is out of sight keeps the marks of an old search until it comes back.
+  const [drawn, inSight] = [new WeakMap(), new Set()];
+  const sight = new IntersectionObserver(
+    (entries) =>
+      entries.forEach(({ isIntersecting, target }) => {
+        if (isIntersecting) inSight.add(refresh(target));
+        else inSight.delete(target);
+      }),
+    { root: element },
+  );
   let [rows, built, search, ownScroll] = [[], new Map(), null, 0];
+
+  function draw(line, row) {
+    drawn.set(line, { row, pattern: search });
+    return fill(line, cellsOf(row, search));
+  }
+
+  /** Only a line that gains or loses a mark is drawn again. */
+  function refresh(line) {
+    const { row, pattern } = drawn.get(line);
+    const isStale = pattern !== search && (matches(row, pattern) || matches(row, search));
+    return isStale ? draw(line, row) : line;
+  }
 
   function build(block) {
     if (!block || block.firstChild) return;
     const start = Number(block.dataset.start);
     for (const row of rows.slice(start, start + BLOCK)) {
-      built.set(row, fill(h(row.opens ? ".line.opens" : ".line"), cellsOf(row, search)));
-      block.append(built.get(row));
+      const line = draw(h(row.opens ? ".line.opens" : ".line"), row);
+      built.set(row, line);
+      block.append(line);
+      sight.observe(line);
     }
   }
 
   function replace(newRows, ...content) {
     [rows, built] = [newRows, new Map()];
     observer.disconnect();
+    sight.disconnect();
+    inSight.clear();
     fill(element, content).scrollTop = ownScroll = 0;
   }
 
@@ -58,14 +84,12 @@ export function rowPane(onRead) {
       [block.previousSibling, block, block.nextSibling].forEach(build);
       element.scrollTop = built.get(rows[index]).offsetTop - READING_LINE;
       ownScroll = element.scrollTop;
-      return built.get(rows[index]);
+      return refresh(built.get(rows[index]));
     },
-    /** Marks what a pattern finds. Only rows that gain or lose a mark are drawn again. */
+    /** Marks what a pattern finds. */
     mark(pattern) {
-      for (const [row, line] of built) {
-        if (matches(row, search) || matches(row, pattern)) fill(line, cellsOf(row, pattern));
-      }
       search = pattern;
+      inSight.forEach(refresh);
     },
   };
 }

@@ -2,7 +2,7 @@
 
 import { getJson, getReport } from "../api.js";
 import { fill, fillFrom, h, table } from "../dom.js";
-import { moment, plural } from "../format.js";
+import { moment } from "../format.js";
 import { changedOptions, optionText, traits } from "../options.js";
 import { FIGURES } from "./figures.js";
 
@@ -71,22 +71,20 @@ export function comparison(job, report, schema, address) {
 
 function differences(jobs, reports, schema) {
   const figures = FIGURES.filter((figure) => reports.some((report) => figure.of(report) != null));
-  const basis = ({ verification: { samples, data } }, index) =>
-    [
-      samples,
-      data,
-      jobs[index][data === "evaluation" ? "evaluation_name" : "calibration_name"],
-    ].join();
-  const isAlike = new Set(reports.map(basis)).size === 1;
+  // Names and counts say nothing of the data. Reports of earlier releases have no digest.
+  const digests = reports.map((report) => report.verification.data_sha256);
+  const isKnown = digests.every(Boolean);
+  const isAlike = isKnown && digests[0] === digests[1];
   const values = (report) =>
     figures.map(({ of, format }) => (of(report) == null ? "–" : format(of(report))));
   const changes = figures.map(({ of, change, isAccuracy }) => {
     const [now, before] = reports.map(of);
     if (now == null || before == null) return "";
+    if (isAccuracy && !isAlike) return h("span.muted", "–");
     const { step, text } = change(now, before);
     if (now === before || Math.abs(step) < LEAST_CHANGE) return h("span.muted", "same");
     if (!Number.isFinite(step)) return "";
-    return isAccuracy && !isAlike ? text : h(`b.${step > 0 ? "good" : "bad"}`, text);
+    return h(`b.${step > 0 ? "good" : "bad"}`, text);
   });
   const grade = ({ verdict }) => (verdict ? h(`span.pill.${verdict.grade}`, verdict.grade) : "–");
   const rows = [
@@ -107,18 +105,16 @@ function differences(jobs, reports, schema) {
       .map((text) => h("code.chip", { title: text }, text));
     return chips.length && h(".chips", h("span.muted", where), chips);
   };
-  const [here, there] = reports.map((report) => plural(report.verification.samples, "sample"));
+  const caveat = isKnown
+    ? "They were judged on different samples, so their accuracy cannot be compared."
+    : "A report does not say which samples it rests on. Run that job again to compare accuracy.";
   return [
     table(["", "Grade", ...figures.map((figure) => figure.label)], rows),
     h(
       "footer",
       only("Only this job has", mine, theirs),
       only("Only that job has", theirs, mine),
-      !isAlike &&
-        h(
-          "p.muted",
-          `They were judged on different data, this one on ${here} and that one on ${there}, so their accuracy compares only roughly.`,
-        ),
+      !isAlike && h("p.muted", caveat),
     ),
   ];
 }

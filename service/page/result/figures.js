@@ -1,6 +1,6 @@
 // Reads figures from a report. One that an earlier release stored lacks the newer fields.
 
-import { bytes, count, decibels, kibibytes, percent, signed, tenths } from "../format.js";
+import { count, decibels, kibibytes, percent, signed, tenths } from "../format.js";
 
 /** The output, or part of one, with the lowest SQNR: {output, part, sqnr_db}, or null. */
 export function worstOf({ verification }) {
@@ -12,10 +12,16 @@ export function worstOf({ verification }) {
 export const isIdentical = ({ verification }, output) =>
   Boolean(verification.identical?.includes(output));
 
+/** In KiB, on the job's own target. `ram` is null where no firmware was made to measure it. */
+export function footprint({ firmware, vela, tflite, model }) {
+  if (firmware) return { flash: firmware.flash_bytes / 1024, ram: firmware.ram_bytes / 1024 };
+  if (vela) return { flash: vela.flash_kib, ram: vela.arena_kib ?? vela.sram_kib };
+  return { flash: (tflite?.bytes ?? model.tosa_bytes) / 1024, ram: null };
+}
+
 export const points = (value) => `${tenths(value)}%`;
 
-export const spread = (interval, unit) =>
-  interval && `${interval.map(tenths).join(" to ")}${unit}`;
+export const spread = (interval, unit) => interval && `${interval.map(tenths).join(" to ")}${unit}`;
 
 /** Identical codes have no SQNR to compare. */
 function worstSqnr(report) {
@@ -56,12 +62,8 @@ export const FIGURES = [
     format: (value) => (value === Infinity ? "identical" : decibels(value)),
     change: gain("dB"),
   },
-  {
-    label: "Size",
-    of: (report) => report.tflite?.bytes ?? report.model.tosa_bytes,
-    format: bytes,
-    change: saving,
-  },
+  { label: "Size", of: (report) => footprint(report).flash, format: kibibytes, change: saving },
+  { label: "RAM", of: (report) => footprint(report).ram, format: kibibytes, change: saving },
   {
     label: "At int16",
     of: (report) => report.model.int16_share,
@@ -72,6 +74,4 @@ export const FIGURES = [
     }),
   },
   { label: "Cycles", of: (report) => report.vela?.cycles, format: count, change: saving },
-  { label: "SRAM", of: (report) => report.vela?.sram_kib, format: kibibytes, change: saving },
-  { label: "Flash", of: (report) => report.vela?.flash_kib, format: kibibytes, change: saving },
 ];

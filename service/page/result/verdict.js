@@ -1,9 +1,9 @@
 // What the report says of the result as a whole.
 
 import { h } from "../dom.js";
-import { bytes, count, decibels, kibibytes, percent, plural } from "../format.js";
+import { count, decibels, kibibytes, percent, plural } from "../format.js";
 import { budgetParts, goalParts } from "../options.js";
-import { isIdentical, points, spread, worstOf } from "./figures.js";
+import { footprint, isIdentical, points, spread, worstOf } from "./figures.js";
 
 const DATA = {
   evaluation: "of the evaluation data",
@@ -57,14 +57,8 @@ export function verdict(report) {
     goal && metTile("Goal", goal, goalParts(report.options)),
     budget && metTile("Budget", budget, budgetParts(budget.asked)),
     sizeTile(report),
-    vela &&
-      tile(
-        "Cycles",
-        count(vela.cycles),
-        `on ${vela.accelerator}`,
-        `${kibibytes(vela.sram_kib)} SRAM`,
-        `${kibibytes(vela.flash_kib)} flash`,
-      ),
+    ramTile(report),
+    vela && tile("Cycles", count(vela.cycles), `on ${vela.accelerator}`),
   ];
   const remarks = [
     goal && !goal.met && goal.detail,
@@ -103,19 +97,24 @@ function sqnrTile(report) {
   );
 }
 
-function sizeTile({ model, tflite }) {
-  const size = tflite?.bytes ?? model.tosa_bytes;
-  const [source, what] = model.weight_bytes
-    ? [model.weight_bytes, "the source's weights"]
-    : [model.source_bytes, "the source"];
+function sizeTile(report) {
+  const { model, firmware, vela, tflite } = report;
+  const size = footprint(report).flash;
+  const source = (model.weight_bytes || model.source_bytes) / 1024;
+  const what = model.weight_bytes ? "the source's weights" : "the source";
   return tile(
-    tflite ? "Size of model.tflite" : "Size",
-    bytes(size),
+    firmware || vela ? "Size in flash" : `Size of model.${tflite ? "tflite" : "tosa"}`,
+    kibibytes(size),
     source / size >= 1.1
       ? `${(source / size).toFixed(1)}× smaller than ${what}`
-      : `${what}: ${bytes(source)}`,
+      : `${what}: ${kibibytes(source)}`,
     model.int16_share && `${percent(model.int16_share)} of activations at int16`,
   );
+}
+
+function ramTile(report) {
+  const { ram } = footprint(report);
+  return ram != null && tile("RAM", kibibytes(ram), report.firmware && "without the stack");
 }
 
 /** Firmware that expects int8 would misread these. */

@@ -4,6 +4,7 @@ import copy
 
 POINTS = [
     {"sqnr_db": sqnr, "flash_kib": flash, "sram_kib": 40, "cycles": cycles, "options": options}
+    | {"top1": 3 * sqnr}
     for sqnr, flash, cycles, options in [
         (38.0, 120, 2_400_000, {"max_flash_kib": None, "effort": "fast"}),
         (12.5, 60, 1_500_000, {"max_flash_kib": 60}),
@@ -18,9 +19,9 @@ def as_released(report):
         "verification": ("reference", "data", "samples", "sqnr_db", "top1"),
         "model": ("source_bytes", "tosa_bytes", "int16_share"),
     }
-    old = {
-        k: v for k, v in copy.deepcopy(report).items() if k not in ("verdict", "budget", "tflite")
-    }
+    sections = ("format_version", "tools", "options", "inputs", "outputs", "states", "goal", "vela")
+    sections += ("layers", "warnings", "passes", *kept)
+    old = {section: copy.deepcopy(report[section]) for section in sections}
     for layer in old["layers"]:
         for key in ("id", "cycles", "weight_bits"):
             layer.pop(key, None)
@@ -46,6 +47,7 @@ def ruined_detector(report):
         "agreement": {"percent": 23.0, "interval": [19.1, 27.4]},
         "top1": {"float": 97.0, "quantized": 22.0, "interval": [18.2, 26.3]},
         "streamed": False,
+        "data_sha256": "same",
         "artifact": "model.tflite",
         "reference_model_samples": 2,
         "import_check": None,
@@ -91,5 +93,6 @@ def ruined_detector(report):
         "warnings": warnings,
         "budget": budget,
         "vela": vela | {"arena_kib": 41, "cpu_layers": on_cpu},
+        "firmware": {"flash_bytes": 60 << 10, "ram_bytes": 63 << 10, "arena_bytes": 41 << 10},
         "tflite": {"bytes": 100_000, "micro_lacks": ["GELU"]},
     }

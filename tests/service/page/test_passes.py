@@ -7,7 +7,7 @@ from playwright.sync_api import expect
 
 from ir.diff import unified_diff
 from tests.service.harness import HeldJob
-from tests.service.page.driving import button, open_job, serve_passes, type_into
+from tests.service.page.driving import button, open_job, serve_events, serve_passes, type_into
 from tests.service.tiny import MODEL, SAMPLES
 
 FLOAT = [f'  %v{n + 1} = relu %v{n} : 8xf32 at "layer_{n}"' for n in range(5000)]
@@ -121,18 +121,48 @@ def test_a_link_keeps_its_search_and_tells_of_an_unknown_pass(page, steered, fin
     expect(page.get_by_role("alert")).to_be_in_viewport()
 
 
-def test_a_diff_stays_while_the_job_goes_on(page, steered, tmp_path):
+def test_a_key_of_a_search_draws_only_the_rows_in_sight(page, large):
+    far = line_of(page, '"layer_19"')
+    expect(far).not_to_be_in_viewport()
+    code = far.locator("code").element_handle()
+    search(page, "relu")
+    expect(line_of(page, '"layer_0"').locator("mark")).to_have_text("relu")
+    assert code.evaluate("code => code.isConnected")
+    far.scroll_into_view_if_needed()
+    expect(far.locator("mark")).to_have_text("relu")
+
+
+@pytest.mark.parametrize("scrolled", [0, 150, 400])
+def test_a_diff_stays_while_the_job_goes_on(page, steered, tmp_path, scrolled):
     held = HeldJob(steered, tmp_path)
     open_job(page, steered, {"id": held.id})
     first = page.locator(".diff .added").first
     expect(first).to_contain_text('input "x"')
-    page.locator(".diff").scroll_into_view_if_needed()
-    page.mouse.wheel(0, 150)
-    page.wait_for_function("() => scrollY > 150")
+    first.click(position={"x": 5, "y": 5})
+    page.evaluate("y => scrollTo(0, y)", scrolled)
+    before = first.bounding_box()["y"]
     held.order()
     expect(page.locator(".verdict")).to_be_visible()
     expect(page.locator(".about h3")).to_have_text("import")
-    expect(first).to_be_in_viewport()
+    page.evaluate("new Promise(done => requestAnimationFrame(() => setTimeout(done)))")
+    assert first.bounding_box()["y"] == pytest.approx(before, abs=2)
+
+
+def test_cancel_hands_the_focus_on(page, steered, tmp_path):
+    open_job(page, steered, {"id": HeldJob(steered, tmp_path).id})
+    button(page, "Cancel").press("Enter")
+    expect(page.get_by_role("alert")).to_contain_text("was canceled")
+    expect(button(page, "Copy link")).to_be_focused()
+
+
+def test_a_phone_shows_every_rule_of_a_pass(page, steered, finished):
+    record = steered.http.get(f"/jobs/{finished['id']}/passes").json()[0]
+    serve_events(page, [("pass", record | {"rewrites": {f"a_rule_{n}": n for n in range(20)}})])
+    page.set_viewport_size({"width": 390, "height": 700})
+    open_job(page, steered, finished)
+    expect(page.locator(".about .chip")).to_have_count(20)
+    assert page.locator(".about").evaluate("about => about.scrollHeight <= about.clientHeight")
+    assert page.locator(".diff").bounding_box()["height"] > 250
 
 
 def test_no_old_graph_stands_in_for_one_that_loads_or_fails(page, steered, finished):
@@ -221,6 +251,18 @@ def test_a_layer_is_followed_into_the_one_that_absorbs_it(page, steered, finishe
     button(page, "Stop following").click()
     page.locator(".t-layer").first.click()
     expect(page.locator(".following")).to_contain_text("conv_1 changed in 3 passes")
+
+
+def test_part_of_a_name_is_enough_to_follow_and_escape_stops(page, steered, finished, layered):
+    open_job(page, steered, finished, "pass=load")
+    type_into(page.get_by_label("Follow a layer"), "LU_5")
+    page.keyboard.press("Enter")
+    expect(page.locator(".following p code")).to_have_text("relu_5")
+    button(page, "relu_51").click()
+    expect(page.locator(".heading-row").nth(1)).to_have_text("fuse: now part of conv_51")
+    page.keyboard.press("Escape")
+    expect(page.locator(".following")).to_be_empty()
+    assert "follow" not in page.url
 
 
 def test_the_timeline_says_what_a_pass_is_for_and_why_it_changed_nothing(page, steered):

@@ -52,7 +52,8 @@ def test_a_ruined_model_leads_with_its_grade(page, ruined):
     expect(page.locator(".warnings li code")).to_have_text(["unlike_data", "batch_assumed"])
     expect(tile(page, "Top-1")).to_contain_text("18.2 to 26.3%")
     expect(tile(page, "worst output")).to_contain_text("4.2 dBfound: scores")
-    expect(tile(page, "Size")).to_contain_text("3.0\u00d7 smaller")
+    expect(tile(page, "Size")).to_contain_text("60 KiB4.9\u00d7 smaller")
+    expect(tile(page, "RAM").locator(".figure")).to_have_text("63 KiB")
     expect(row(page, "count")).to_contain_text("identical")
     expect(row(page, "boxes")).to_contain_text("30.4 dB")
     expect(page.locator(".board")).to_contain_text(
@@ -112,20 +113,52 @@ def test_a_layer_named_like_a_script_is_text_and_can_be_widened(page, steered, f
 def test_any_two_jobs_can_be_compared(page, steered, finished, report):
     other = steered.wait(steered.submit(MODEL, SAMPLES, effort="fast"))
     mine, theirs = ruined_detector(report), ruined_detector(report)
-    theirs["vela"] |= {"cycles": mine["vela"]["cycles"] * 2, "sram_kib": 32}
-    theirs["tflite"]["bytes"] = 80_000
+    theirs["vela"] |= {"cycles": mine["vela"]["cycles"] * 2}
+    theirs["firmware"] |= {"flash_bytes": 48 << 10, "ram_bytes": 42 << 10}
     serve_report(page, finished, mine)
     serve_report(page, other, theirs)
     open_job(page, steered, finished)
     page.get_by_label("Compare with").select_option(other["id"])
     for _ in ("chosen", "linked"):
         expect(row(page, "Change").locator(".good")).to_have_text(["\u221250.0%"])
-        expect(row(page, "Change").locator(".bad")).to_have_text(["+25.0%", "+25.0%"])
+        expect(row(page, "Change").locator(".bad")).to_have_text(["+25.0%", "+50.0%"])
         expect(page.locator(".compare .chip")).to_have_text(["effort: fast"])
         page.reload()
     steered.http.delete(f"/jobs/{other['id']}")
     page.reload()
     expect(page.locator(".compare")).to_contain_text("has been deleted")
+
+
+@pytest.mark.parametrize(("digest", "caveat"), [("other", "different samples"), (None, "not say")])
+def test_accuracy_is_compared_only_on_the_same_data(
+    page, steered, finished, report, digest, caveat
+):
+    other = steered.wait(steered.submit(MODEL, SAMPLES, effort="fast"))
+    mine, theirs = ruined_detector(report), ruined_detector(report)
+    theirs["verification"]["data_sha256"] = digest
+    theirs["verification"]["top1"]["quantized"] += 9.8
+    serve_report(page, finished, mine)
+    serve_report(page, other, theirs)
+    open_job(page, steered, finished, f"compare={other['id']}")
+    expect(page.locator(".compare footer")).to_contain_text(caveat)
+    expect(row(page, "Change")).not_to_contain_text("9.8")
+
+
+def test_a_tap_chooses_the_nearest_of_points_that_overlap(page, steered, finished, report):
+    ruined = ruined_detector(report)
+    ruined["budget"]["points"].append(POINTS[2] | {"flash_kib": 80.4, "options": {}})
+    serve_report(page, finished, ruined)
+    asked = capture_rerun(page)
+    open_job(page, steered, finished)
+    covered = page.locator(".dots button").nth(1)
+    covered.click(force=True)
+    expect(page.locator(".readout")).to_contain_text("Flash 80 KiB")
+    button(page, "Next point").click()
+    expect(page.locator(".readout")).to_contain_text("Flash 80.4 KiB")
+    button(page, "Previous point").click()
+    button(page, "Run at this point").click()
+    expect(page.locator("#toast")).to_have_text("Noted.")
+    assert asked == [{"max_flash_kib": 80}]
 
 
 def test_layers_that_share_a_name_are_told_apart(page, ruined):
@@ -159,9 +192,13 @@ def test_a_budget_search_is_plotted_live_and_a_point_runs_by_key(page, steered, 
     page.get_by_label("Cost", exact=True).get_by_label("Flash").focus()
     for key in ("Tab", "Home", "ArrowRight"):
         page.keyboard.press(key)
-    expect(page.locator(".readout")).to_contain_text("31.0 dB · Flash 80 KiB · Cycles 2,300,000")
-    page.keyboard.press("End")
-    page.keyboard.press("Enter")
+    expect(page.locator(".readout")).to_contain_text(
+        "31.0 dB · Top-1 93.0% · Flash 80 KiB · Cycles 2,300,000"
+    )
+    for key in ("End", "Enter"):
+        page.keyboard.press(key)
+    assert not asked
+    button(page, "Run at this point").press("Enter")
     expect(page.locator("#toast")).to_have_text("Noted.")
     assert asked == [{"effort": "fast"}]
 
@@ -206,5 +243,6 @@ def test_a_point_of_a_real_search_can_be_run(page, steered):
     open_job(page, steered, job)
     expect(tile(page, "Budget")).to_contain_text("Not met")
     expect(page.locator(".dots button")).to_have_count(len(points))
-    page.locator(".dots button").last.press("Enter")
+    page.locator(".dots button:not(.chosen)").last.press("Enter")
+    button(page, "Run at this point").click()
     assert shown_job(page, steered, other_than=job)["status"] == "succeeded"
