@@ -3,7 +3,6 @@
 import json
 import math
 import re
-import shutil
 import tempfile
 import textwrap
 import warnings
@@ -17,7 +16,7 @@ import keras
 import tensorflow as tf
 
 from ir.errors import TosaqError
-from ir.importers.keras import keras2
+from ir.importers.keras import hdf5, keras2
 from ir.importers.keras.configuration import EXPORT_IT, checked, damaged
 from ir.limits import Limits
 
@@ -34,8 +33,7 @@ def load(path: Path, limits: Limits, scratch: Path) -> Any:
             "Set the environment variable KERAS_BACKEND=tensorflow.",
         )
     with tempfile.TemporaryDirectory(dir=scratch) as folder:
-        stored = _stored_values(path / _WEIGHTS if path.is_dir() else path, limits)
-        copy = (_copy_keras if path.is_dir() else _copy_h5)(path, Path(folder), limits)
+        copy, stored = (_copy_keras if path.is_dir() else _copy_h5)(path, Path(folder), limits)
         own = keras.saving.custom_object_scope({keras2.HARD_SIGMOID: keras2.hard_sigmoid})
         with refusing_failure("load"), tf.variable_creator_scope(_at_most(stored)), own:
             model = keras.saving.load_model(copy, compile=False, safe_mode=True)
@@ -64,7 +62,9 @@ def refusing_failure(action: str) -> Iterator[None]:
         raise TosaqError("invalid_model", f"{detail} {EXPORT_IT}") from None
 
 
-def _copy_keras(path: Path, folder: Path, limits: Limits) -> Path:
+def _copy_keras(path: Path, folder: Path, limits: Limits) -> tuple[Path, int]:
+    """The copy, and the number of values that it stores."""
+
     def read(name: str) -> bytes:
         if (path / name).stat().st_size > _LARGEST_CONFIGURATION:
             detail = f"The Keras file's {name} is past {_LARGEST_CONFIGURATION:,} bytes."
@@ -77,55 +77,33 @@ def _copy_keras(path: Path, folder: Path, limits: Limits) -> Path:
     except (OSError, ValueError, LookupError, TypeError, RecursionError):
         raise damaged("its config.json or metadata.json is missing or unreadable") from None
     (folder / "config.json").write_text(checked(configuration, False, _is_old(version), limits))
-    shutil.copyfile(path / _WEIGHTS, folder / _WEIGHTS)
-    return folder
+    return folder, _copy_arrays(path / _WEIGHTS, folder / _WEIGHTS, limits)
 
 
-def _copy_h5(path: Path, folder: Path, limits: Limits) -> Path:
-    copy = Path(shutil.copyfile(path, folder / "model.h5"))
-    with _opened(copy, "r+") as file:
-        if "model_config" not in file.attrs:
-            raise TosaqError(
-                "unsupported_format",
-                "The model is an HDF5 file with no layers in it, as save_weights() leaves. Send "
-                "what model.save('model.keras') writes.",
-            )
+def _copy_h5(path: Path, folder: Path, limits: Limits) -> tuple[Path, int]:
+    stored = _copy_arrays(path, copy := folder / "model.h5", limits)
+    with h5py.File(copy, "r+", locking=False) as file:
+        if not isinstance(configuration := file.attrs.get("model_config"), str | bytes):
+            raise damaged("it holds no configuration")
         is_old = _is_old(file.attrs.get("keras_version", "1"))
-        file.attrs["model_config"] = checked(file.attrs["model_config"], True, is_old, limits)
-    return copy
+        file.attrs["model_config"] = checked(configuration, True, is_old, limits)
+    return copy, stored
+
+
+def _copy_arrays(source: Path, target: Path, limits: Limits) -> int:
+    try:
+        return hdf5.copy(source, target, limits.tensor_bytes, limits.unpacked_bytes)
+    except (hdf5.Unreadable, FileNotFoundError) as error:
+        cause = getattr(error, "strerror", error)
+        raise damaged(f"its HDF5 data cannot be read ({cause})") from None
+    except hdf5.TooLarge as error:
+        detail = f"The weights are past the limit on their size, at {str(error)!r}."
+        raise TosaqError("limit_exceeded", f"{detail} Convert a smaller model.") from None
 
 
 def _is_old(version: object) -> bool:
     text = version.decode(errors="replace") if isinstance(version, bytes) else str(version)
     return text.startswith(("1", "2"))
-
-
-@contextmanager
-def _opened(path: Path, mode: str) -> Iterator[Any]:
-    try:
-        with h5py.File(path, mode, locking=False) as file:
-            yield file
-    except (OSError, RuntimeError, LookupError, ValueError, TypeError, OverflowError) as error:
-        raise damaged(f"its HDF5 data cannot be read ({str(error)[:200]})") from None
-
-
-def _stored_values(path: Path, limits: Limits) -> int:
-    """Counts the file's numbers. HDF5 can point at other files, or claim sizes that it lacks."""
-    values = 0
-    with _opened(path, "r") as file:
-        links: dict[str, Any] = {}
-        file.visititems_links(links.__setitem__)
-        for name, link in links.items():
-            item = file[name] if isinstance(link, h5py.HardLink) else None
-            is_data = isinstance(item, h5py.Dataset)
-            if item is None or (is_data and (item.external or item.is_virtual)):
-                raise damaged(f"{name!r} in it is a link to data elsewhere")
-            if is_data:
-                values += item.size or 0
-                if item.nbytes > limits.tensor_bytes or 4 * values > limits.unpacked_bytes:
-                    detail = f"The weights are past the limit on their size, at {name!r}."
-                    raise TosaqError("limit_exceeded", f"{detail} Convert a smaller model.")
-    return values
 
 
 def _at_most(stored: int) -> Callable[..., Any]:

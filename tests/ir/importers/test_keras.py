@@ -15,6 +15,7 @@ from keras import layers
 
 from ir.errors import TosaqError
 from ir.importers import keras as importer
+from ir.importers.keras import hdf5
 from ir.importers.keras.configuration import checked
 from ir.limits import Limits
 from tests.ir.importers.savedmodel.importing import evaluate, imported, refusal
@@ -251,11 +252,19 @@ def test_broken_files_and_limits(tmp_path):
     with h5py.File(path / "model.weights.h5", "r+") as file:
         file["other"] = h5py.ExternalLink("other.h5", "/")
     assert "link to data elsewhere" in refused(path).detail
-    model.save_weights(tmp_path / "m.weights.h5")
-    assert "save_weights()" in refused(tmp_path / "m.weights.h5").detail
     whole = saved(model, tmp_path, "h5")
     whole.write_bytes(whole.read_bytes()[:3000])
     assert "HDF5 data cannot be read" in refused(whole).detail
+
+
+def test_a_file_on_which_hdf5_never_returns_is_refused(tmp_path, monkeypatch):
+    path = saved(dense(), tmp_path, "h5")
+    content = bytearray(path.read_bytes())
+    first_string = content.index(b"GCOL") + 16
+    content[first_string : first_string + 16] = bytes(16)  # free space of no length
+    path.write_bytes(content)
+    monkeypatch.setattr(hdf5, "_LEAST_SECONDS", 2)
+    assert "the HDF5 library fails on it" in refused(path).detail
 
 
 def test_any_configuration_is_passed_on_or_refused():
