@@ -3,6 +3,7 @@
 import difflib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 from ir.errors import TosaqError
 from ir.limits import Limits
@@ -44,6 +45,8 @@ class ImportRequest:
     shape_from_samples: Callable[[str, OpenShape, Sequence[str]], Shape] = refuse_open_shape
     warn: Warn = lambda code, detail, layer: None
     inputs: Sequence[str] = ()
+    fixed_inputs: Mapping[str, Any] = field(default_factory=dict)
+    state_inputs: Sequence[str] = ()  # those that the user declared, which have no samples
 
     def choose_signature(self, offered: Sequence[str]) -> str:
         wanted = self.signature or (offered[0] if len(offered) == 1 else "serving_default")
@@ -59,12 +62,14 @@ class ImportRequest:
 
     def settle_shapes(self, declared: Mapping[str, OpenShape]) -> dict[str, Shape]:
         """Static shapes for all inputs. Call it once the ops are known to be supported."""
-        for name in self.input_shapes.keys() - declared.keys():
+        for name in self.input_shapes.keys() - declared.keys() - self.fixed_inputs.keys():
             detail = f"input_shapes names {name!r}, but the inputs are {list(declared)}."
             raise TosaqError("invalid_options", detail)
-        return {name: self._settle(name, shape, list(declared)) for name, shape in declared.items()}
+        fed = [name for name in declared if name not in self.state_inputs]
+        return {name: self.settle_shape(name, shape, fed) for name, shape in declared.items()}
 
-    def _settle(self, name: str, declared: OpenShape, names: Sequence[str]) -> Shape:
+    def settle_shape(self, name: str, declared: OpenShape, names: Sequence[str]) -> Shape:
+        """`names` are all the inputs that have samples."""
         if name in self.input_shapes:
             given = tuple(self.input_shapes[name])
             if declared is not None and not (
@@ -75,10 +80,13 @@ class ImportRequest:
                 detail = f"input_shapes gives {name!r} {list(given)}, but the model fixes {fixed}."
                 raise TosaqError("invalid_options", detail)
             return given
-        if declared and declared[0] is None:
+        batch = 0
+        if name in self.state_inputs and declared and declared.count(None) == 1:
+            batch = declared.index(None)  # a recurrent state has its layers first
+        if declared and declared[batch] is None:
             detail = f"The input {name!r} leaves its batch open, so it is 1. See input_shapes."
             self.warn("batch_assumed", detail, name)
-            declared = (1, *declared[1:])
+            declared = (*declared[:batch], 1, *declared[batch + 1 :])
         if declared is None or None in declared:
             return self.shape_from_samples(name, declared, names)
         return tuple(n or 0 for n in declared)

@@ -8,6 +8,8 @@ from ir.graph import Value
 
 Step = Callable[[Builder, Value, Sequence[Value]], tuple[list[Value], list[Value]]]
 """(the time, the states) -> (the next states, the rows to collect)."""
+Cell = Callable[[Builder, Sequence[Value], Sequence[Value]], list[Value]]
+"""(one step of each sequence, the states) -> the next states, of which the first is the output."""
 
 
 def scan(
@@ -39,3 +41,19 @@ def scan(
     results = b.insert(loop, first, [value.type for value in first], [goes_on, repeated])
     loop.infer()
     return results[1 + len(zeros) :], results[1 : 1 + len(zeros)]
+
+
+def recur(
+    b: Builder, cell: Cell, sequences: Sequence[Value], states: Sequence[Value], backward: bool
+) -> list[Value]:
+    """The outputs of all steps, then the last states. Sequences of rank 2 are one step."""
+    if sequences[0].rank == 2 or sequences[0].shape[0] == 1:
+        last = cell(b, [b.reshape(x, x.shape[-2:]) for x in sequences], states)
+        return [b.reshape(last[0], (*sequences[0].shape[:-1], -1)), *last]
+
+    def body(b: Builder, time: Value, current: Sequence[Value]) -> tuple[list[Value], list[Value]]:
+        following = cell(b, [b.emit(ops.Gather(0), x, time) for x in sequences], current)
+        return following, following[:1]
+
+    last, outputs = scan(b, sequences[0].shape[0], states, body, backward)
+    return [*outputs, *last]

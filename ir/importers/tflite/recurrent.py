@@ -22,9 +22,6 @@ from ir.importers.tflite.tensors import holds_codes
 from ir.ops.base import require
 from ir.types import TensorType, quantized
 
-Step = Callable[[Builder, Sequence[Value], Sequence[Value]], list[Value]]
-"""(one step of each sequence, the states) -> the next states, of which the first is the output."""
-
 _GATES = ("input", "forget", "cell", "output")
 _PEEPHOLES = {"input": 8, "forget": 9, "output": 10}
 _GATE_SCALE, _UNIT_SCALE = 2.0**-12, 2.0**-15
@@ -55,22 +52,6 @@ def _state(n: Node, index: int, batch: int, size: int) -> Value:
 
 def _keep(n: Node, index: int, state: Value) -> None:
     n.scope.entries[n.tensor(index)] = state
-
-
-def _scan(
-    b: Builder, step: Step, sequences: Sequence[Value], states: Sequence[Value], backward: bool
-) -> list[Value]:
-    """The outputs of all steps, then the last states. Sequences of rank 2 are one step."""
-    if sequences[0].rank == 2 or sequences[0].shape[0] == 1:
-        last = step(b, [b.reshape(x, x.shape[-2:]) for x in sequences], states)
-        return [b.reshape(last[0], (*sequences[0].shape[:-1], -1)), *last]
-
-    def body(b: Builder, time: Value, current: Sequence[Value]) -> tuple[list[Value], list[Value]]:
-        following = step(b, [b.emit(ops.Gather(0), x, time) for x in sequences], current)
-        return following, following[:1]
-
-    last, outputs = loops.scan(b, sequences[0].shape[0], states, body, backward)
-    return [*outputs, *last]
 
 
 @dataclass
@@ -127,7 +108,7 @@ class _Lstm:
         cells, outputs = fed[0].shape[-1], n.tensor(self.first + 7).shape[-1]
         require(all(part.shape == fed[0].shape for part in fed), "its gates differ in size")
         states = [_state(n, self.state + i, x.shape[-2], k) for i, k in enumerate((outputs, cells))]
-        sequence, *last = _scan(n.b, self._step, fed, states, backward)
+        sequence, *last = loops.recur(n.b, self._step, fed, states, backward)
         for i, state in enumerate(last):
             require(state.shape == states[i].shape, "its states do not suit its weights")
             _keep(n, self.state + i, state)
@@ -209,7 +190,9 @@ def _rnn(
         total = b.add(rows[0], _dense(n, b, states[0], n.weights(first + 1, 0, 1), None))
         return [_activated(b, total, n.options(table).fusedActivationFunction)]
 
-    sequence, last = _scan(n.b, step, [fed], [_state(n, first + 3, *fed.shape[-2:])], backward)
+    sequence, last = loops.recur(
+        n.b, step, [fed], [_state(n, first + 3, *fed.shape[-2:])], backward
+    )
     _keep(n, first + 3, last)
     return sequence
 
