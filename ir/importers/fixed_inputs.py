@@ -11,17 +11,21 @@ from ir.errors import TosaqError, Unsupported
 from ir.evaluator import ConstantValues, reads
 from ir.graph import Graph, Value
 from ir.importers.request import ImportRequest, OpenShape
+from ir.refusals import Refusals
 from ir.types import Array, TensorType
 
 _MOST_ELEMENTS = 8  # a rate, a flag or a shape, and not the signal itself
 
 
 class KnownTooLate(Unsupported):
-    """The op would convert if `value` were a constant, and perhaps only if it were `wanted`."""
+    """The op would convert if those of the operands that are Values were constants.
 
-    def __init__(self, reason: str, value: Value, wanted: bool | None = None) -> None:
+    Where only one side of a branch is sound, `wanted` is the condition that takes it.
+    """
+
+    def __init__(self, reason: str, *operands: object, wanted: bool | None = None) -> None:
         super().__init__(reason)
-        self.value, self.wanted = value, wanted
+        self.values, self.wanted = [x for x in operands if isinstance(x, Value)], wanted
 
 
 def fixed_values(
@@ -48,8 +52,9 @@ def _as_array(request: ImportRequest, name: str, dtype: str, declared: OpenShape
     with np.errstate(all="ignore"):
         is_numeric = given.dtype.kind in "biuf"
         typed = given.astype("float32" if "float" in dtype else dtype) if is_numeric else given
-    if not is_numeric or not (np.isfinite(typed) if "float" in dtype else typed == given).all():
-        raise _invalid(f"gives {name!r} a value that its type, {dtype}, cannot hold.")
+    is_exact = is_numeric and (np.isfinite(typed) if "float" in dtype else typed == given).all()
+    if not is_exact or (typed.dtype.kind in "iu" and (typed.astype(np.int32) != typed).any()):
+        raise _invalid(f"gives {name!r} a value that is no {dtype}, or needs more than 32 bits.")
     wanted = request.input_shapes.get(name, given.shape if declared is None else declared)
     own = (1,) * (len(wanted) - given.ndim) + given.shape
     shape = tuple(n or m for n, m in zip(wanted, own, strict=False))
@@ -60,35 +65,38 @@ def _as_array(request: ImportRequest, name: str, dtype: str, declared: OpenShape
     return np.full(shape, typed.item(), typed.dtype) if typed.size == 1 else typed.reshape(shape)
 
 
-def way_out(
-    graph: Graph, errors: Iterable[Exception], request: ImportRequest
-) -> tuple[str, dict[str, Any] | None] | None:
-    """Advice and, if the graph shows the values, options, where fixed inputs cure all those."""
-    names = dict(zip(graph.body.args, graph.input_names, strict=True))
+def raise_if_curable(
+    refusals: Refusals, errors: Iterable[Exception], graph: Graph, request: ImportRequest
+) -> None:
+    """Raises the refusals with this option as their way out, if it would cure all their errors."""
+    states = {state.input for state in graph.states}
+    ports = zip(graph.body.args, graph.input_names, strict=True)
+    names = {value: name for value, name in ports if name not in states}
     found: dict[str, Any] = {}
     seen: set[Value] = set()
     for error in errors:
         if not isinstance(error, KnownTooLate):
-            return None
-        for source in _sources(error.value, seen):
+            return
+        for source in _sources(error.values, seen):
             if source not in names or source.type.size > _MOST_ELEMENTS:
-                return None
+                return
             found.setdefault(names[source], None)
-        if error.wanted is not None and (known := _solved(error.value, error.wanted)):
+        if error.wanted is not None and (known := _solved(error.values[0], error.wanted)):
             found[names[known[0]]] = known[1]
     if not 0 < len(found) < len(names):
-        return None
+        return
     listed = " and ".join(map(repr, found))
     advice = f"That depends on the input {listed} alone. If it never changes, give its value"
     if None in found.values():
-        return f"{advice} in the option fixed_inputs.", None
+        refusals.raise_any(f"{advice} in the option fixed_inputs.")
     options = {"fixed_inputs": {**request.fixed_inputs, **found}}
-    return f"{advice} with the option {json.dumps(options, ensure_ascii=False)}.", options
+    written = json.dumps(options, ensure_ascii=False)
+    refusals.raise_any(f"{advice} with the option {written}.", suggestion=options)
 
 
-def _sources(value: Value, seen: set[Value]) -> list[Value]:
-    """The arguments, of the graph or of a loop, that it is computed from."""
-    pending, found = [value], []
+def _sources(values: Iterable[Value], seen: set[Value]) -> list[Value]:
+    """The arguments, of the graph or of a loop, that they are computed from."""
+    pending, found = list(values), []
     while pending:
         if (value := pending.pop()) not in seen:
             seen.add(value)

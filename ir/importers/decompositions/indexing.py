@@ -8,9 +8,9 @@ import numpy as np
 
 from ir import ops
 from ir.builder import Builder, normal_axis
-from ir.errors import InvalidOp
 from ir.evaluator import ConstantValues
 from ir.graph import Value
+from ir.importers.fixed_inputs import KnownTooLate
 from ir.ops.base import require
 
 
@@ -35,24 +35,27 @@ def unstack(b: Builder, x: Value, axis: int) -> list[Value]:
     return [b.reshape(part, shape) for part in split(b, x, axis, [1] * x.shape[axis])]
 
 
-def take_range(b: Builder, x: Value, axis: int, places: range) -> Value:
+def take_range(b: Builder, x: Value, axis: int, places: range, keeps_axes: bool = False) -> Value:
+    """Steps take a view of rank 4, unless the axes must stay apart for a later change of layout."""
     if len(places) < 2 or places.step == 1:
         return b.narrow(x, axis, places[0] if places else 0, len(places))
     if places.step < 0:
-        return b.emit(ops.Reverse(axis), take_range(b, x, axis, places[::-1]))
+        return b.emit(ops.Reverse(axis), take_range(b, x, axis, places[::-1], keeps_axes))
     before, after, span = x.shape[:axis], x.shape[axis + 1 :], len(places) * places.step
     start = max(min(places.start, x.shape[axis] - span), places.start - places.step + 1, 0)
     x = b.narrow(x, axis, start, min(span, x.shape[axis] - start))
     x = b.pad(x, [(0, span - n if a == axis else 0) for a, n in enumerate(x.shape)])
-    x = b.reshape(x, (math.prod(before), len(places), places.step, math.prod(after)))
-    return b.reshape(b.narrow(x, 2, places.start - start, 1), (*before, len(places), *after))
+    outer, inner = (before, after) if keeps_axes else ([math.prod(before)], [math.prod(after)])
+    x = b.reshape(x, (*outer, len(places), places.step, *inner))
+    x = b.narrow(x, len(outer) + 1, places.start - start, 1)
+    return b.reshape(x, (*before, len(places), *after))
 
 
 def strided_slice(
     b: Builder,
     x: Value,
     begin: Sequence[int | Value],
-    end: Sequence[int | None],
+    end: Sequence[int | Value],
     strides: Sequence[int],
     *,
     begin_mask: int = 0,
@@ -84,8 +87,9 @@ def strided_slice(
         else:
             start = None if begin_mask >> i & 1 else first
             stop = None if end_mask >> i & 1 else last
-            if isinstance(start, Value) or (stop is None and not end_mask >> i & 1):
-                raise InvalidOp("its bounds are known only at run time, and shapes must be static")
+            if isinstance(start, Value) or isinstance(stop, Value):
+                reason = "its bounds are known only at run time, and shapes must be static"
+                raise KnownTooLate(reason, start, stop)
             require(step, "its stride is 0")
             x = take_range(b, x, axis, range(size)[slice(start, stop, step)])
             shape.append(x.shape[axis])

@@ -22,7 +22,7 @@ from ir.ops.base import require
 from ir.types import Array, Shape, TensorType
 
 Result = Value | Entry
-Converter = Callable[["Node"], Result | Sequence[Result]]
+Converter = Callable[["Node"], Result | list[Value] | list[Entry] | list[Result]]
 """Gives one result or a list of them. It may leave out trailing ones that have no TOSA form."""
 Table = dict[str, Converter]
 

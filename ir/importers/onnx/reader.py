@@ -60,8 +60,7 @@ def _refuse(conversion: Conversion, refused: Refused) -> None:
     for problem in refused.problems:
         refusals.add(problem.layer, problem.kind, str(problem.error))
     errors = [problem.error for problem in refused.problems]
-    if cure := fixed_inputs.way_out(conversion.graph, errors, conversion.request):
-        refusals.raise_any(cure[0], suggestion=cure[1])
+    fixed_inputs.raise_if_curable(refusals, errors, conversion.graph, conversion.request)
     cut = conversion.selection.best_cut(set(refused.operators))
     refusals.raise_any(cuts.advice(cut), suggestion=cut)
 

@@ -40,7 +40,7 @@ def signature(kind: str, opset: int) -> Signature:
     return Signature(
         schema,
         range(schema.min_input, schema.max_input + 1),
-        {name: int(each.type) for name, each in schema.attributes.items()},
+        {name: each.type.value for name, each in schema.attributes.items()},
         frozenset(name for name, each in schema.attributes.items() if each.required),
         [operands.index(r.type_str) if r.type_str in operands else None for r in schema.outputs],
     )

@@ -9,7 +9,7 @@ from ir.builder import Builder
 from ir.errors import InvalidOp, Unsupported
 from ir.evaluator import ConstantValues
 from ir.graph import Graph, Op, Region, State, Value
-from ir.importers import cuts
+from ir.importers import cuts, fixed_inputs
 from ir.importers.decompositions.fourier import Complex
 from ir.importers.request import ImportRequest
 from ir.importers.savedmodel import integer_types, source
@@ -41,8 +41,8 @@ Meaning = Item | Complex | _Variable
 
 
 class _Refused(Exception):
-    def __init__(self, op: Op, reason: str) -> None:
-        self.op, self.reason = op, reason
+    def __init__(self, op: Op, error: Exception) -> None:
+        self.op, self.error = op, error
 
 
 def convert_ops(graph: Graph, request: ImportRequest) -> Counter[str]:
@@ -80,23 +80,24 @@ class _Conversion:
 
     def convert_main(self, main: Region) -> None:
         refusals, graph = Refusals(), self._graph
-        stopped: set[Op] = set()
+        stopped: dict[Op, Exception] = {}
         for op in main.ops:
             inner = (value for region in op.regions for value in region.captures())
             if all(value in self._meanings for value in (*op.operands, *inner)):
                 try:
                     self._convert(op, graph.body)
                 except _Refused as refused:
-                    refusals.add(refused.op.layer, kind(refused.op), refused.reason)
-                    stopped.add(op)
+                    refusals.add(refused.op.layer, kind(refused.op), str(refused.error))
+                    stopped[op] = refused.error
         for name, value in zip(graph.output_names, main.outputs, strict=True):
             if isinstance(self._meanings.get(value), TensorList):
                 refusals.add(name, "the output", "it is a tensor list, which needs stacking")
             elif isinstance(self._meanings.get(value), Complex):
                 refusals.add(name, "the output", "TOSA has no complex64 tensors")
         if refusals:
+            fixed_inputs.raise_if_curable(refusals, stopped.values(), graph, self._request)
             cut = best_cut(
-                graph, main, graph.input_names, graph.output_names, stopped, self._request
+                graph, main, graph.input_names, graph.output_names, set(stopped), self._request
             )
             refusals.raise_any(f"Check input_shapes. {cuts.advice(cut)}", suggestion=cut)
         graph.body.end.set_operands(_tensors(self._items(main.outputs)))
@@ -127,9 +128,10 @@ class _Conversion:
             made = [value for each in b.made for value in each.results]
             require(all(v.rank <= _MOST_AXES for v in made), "its result has too many axes")
         except (Unsupported, InvalidOp) as error:
-            raise _Refused(op, str(error)) from None
+            raise _Refused(op, error) from None
         except _MALFORMED as error:
-            raise _Refused(op, f"its operands or attributes are malformed ({error})") from None
+            malformed = InvalidOp(f"its operands or attributes are malformed ({error})")
+            raise _Refused(op, malformed) from None
         self._spend(max(len(made), 1))
         for value in made:
             self._request.check_size(op.layer, value.type)
@@ -212,7 +214,8 @@ class _Conversion:
             inner = Builder(self._graph, region.end, op.layer)
             items[:] = _filled_like(inner, items, others)
             region.end.set_operands(_flatten(inner, items))
-        require(_forms(sides[0]) == _forms(sides[1]), "its branches give different shapes")
+        if _forms(sides[0]) != _forms(sides[1]):
+            raise fixed_inputs.KnownTooLate("its branches give different shapes", condition)
         results = b.insert(ops.If(), [condition], [v.type for v in regions[0].outputs], regions)
         return _store(written, _unflatten(sides[0], results))
 
@@ -249,7 +252,8 @@ class _Conversion:
             carried = _filled_like(b, carried, convert(op.regions[1])[1])
         (condition, tests), (body, nexts) = map(convert, op.regions)
         if _forms(nexts) != _forms(carried):
-            raise _Refused(op, "its shapes change from step to step, and its length is not fixed")
+            reason = "its shapes change from step to step, and its length is not fixed"
+            raise _Refused(op, Unsupported(reason))
         inner = Builder(self._graph, condition.end, op.layer)
         condition.end.set_operands([inner.reshape(inner.cast(_tensors(tests)[0], "bool"), ())])
         body.end.set_operands(_flatten(Builder(self._graph, body.end, op.layer), nexts))

@@ -4,8 +4,10 @@ import difflib
 from collections import Counter
 from dataclasses import replace
 
+from ir.builder import Builder
 from ir.errors import TosaqError
 from ir.graph import Graph, Value
+from ir.importers.fixed_inputs import fixed_values
 from ir.importers.request import ImportRequest, unread_start
 from ir.importers.savedmodel.scopes import layer_result
 from ir.importers.savedmodel.source import STORED_AS, DeclaredType, Provenance
@@ -77,7 +79,11 @@ def bind_interface(graph: Graph, request: ImportRequest) -> Counter[str]:
         graph.body.args = list(args.values())
         graph.metadata["inputs"] = ports = {name: ports[name] for name in args}
     refuse_unsupported(graph, request)
-    shapes = request.settle_shapes({name: port.shape for name, port in ports.items()})
+    for name, data in fixed_values(request, ports).items():
+        b, stored = Builder(graph, graph.body.first, name), STORED_AS[ports[name].dtype]
+        args.pop(name).replace_with(b.const(data.astype(stored), hint=name))
+    graph.body.args = list(args.values())
+    shapes = request.settle_shapes({name: ports[name].shape for name in args})
     for name, arg in args.items():
         shape, dtype = shapes[name], ports[name].dtype
         if dtype == "uint8":

@@ -10,6 +10,7 @@ import tensorflow as tf
 
 from ir.errors import TosaqError
 from ir.graph import Graph, Value
+from ir.importers.fixed_inputs import fixed_values
 from ir.importers.request import ImportRequest
 from ir.importers.savedmodel import protos
 from ir.importers.savedmodel.calls import inline_calls
@@ -35,7 +36,9 @@ class Reference:
         model, origins, tensors = trace.model, trace.origins, trace.tensors
         accepted = {origins[op.layer] for op in parsed.walk() if kind(op) and op.layer in origins}
         self._names = graph.input_names
-        fed = {n: tf.as_dtype(ports[n].dtype).as_datatype_enum for n in self._names if n in ports}
+        self._fixed = fixed_values(request, ports)
+        names = [name for name in (*self._names, *self._fixed) if name in ports]
+        fed = {name: tf.as_dtype(ports[name].dtype).as_datatype_enum for name in names}
         starts = {tensor: name for name, tensor in trace.starts.items()}
         self._built = built = ReferenceGraph(model, accepted, fed, starts)
         self._saved = {name: model.saved[name] for name in built.variables}
@@ -102,7 +105,8 @@ class Reference:
         self, sample: Sequence[Array], with_layers: bool = False
     ) -> tuple[list[Array], dict[str, Array]]:
         """The outputs and next states, and on request each layer's result by its value's name."""
-        given = {n: self._in_source_type(n, x) for n, x in zip(self._names, sample, strict=True)}
+        named = self._fixed | dict(zip(self._names, sample, strict=True))
+        given = {name: self._in_source_type(name, x) for name, x in named.items()}
         self._assign({variable: given.pop(name) for name, variable in self._states.items()})
         feeds = {self._built.inputs[name].in_graph: x for name, x in given.items()}
         layers = {name: edge.in_graph for name, edge in self._layers.items() if with_layers}

@@ -8,6 +8,7 @@ from ir.builder import Block, Builder
 from ir.errors import InvalidOp, Unsupported
 from ir.graph import Value
 from ir.importers.decompositions.fourier import Complex
+from ir.importers.fixed_inputs import KnownTooLate
 from ir.importers.tflite.file import Operator, Subgraph, Tensor
 from ir.importers.tflite.node import Converter, Entry, Node
 from ir.importers.tflite.selection import Selection, Variable, variable_of
@@ -68,10 +69,16 @@ def _run(
     return [scope.value(entry, n.op.layer) for entry in results]
 
 
-def _alike(b: Builder, values: Sequence[Value], types: Sequence[TensorType]) -> list[Value]:
-    """A value that passes from region to region has one type."""
+def _alike(
+    b: Builder,
+    values: Sequence[Value],
+    types: Sequence[TensorType],
+    conditions: Sequence[Value] = (),
+) -> list[Value]:
+    """A value that passes from region to region has one type. A branch gives its `conditions`."""
     if any(v.shape != t.shape for v, t in zip(values, types, strict=True)):
-        raise Unsupported("a shape changes between its steps or branches, and TOSA needs one")
+        reason = "a shape changes between its steps or branches, and TOSA needs one"
+        raise KnownTooLate(reason, *conditions) if conditions else Unsupported(reason)
     return [
         v if v.type == t else b.emit(ops.Requantize(), v, like=t)
         for v, t in zip(values, types, strict=True)
@@ -121,7 +128,7 @@ def _choose(n: Node, graphs: Sequence[Subgraph], conditions: Sequence[Value]) ->
         def fill(b: Builder, _: Sequence[Value]) -> list[Value]:
             values = _run(n, graphs[index], b, args, variables, range(count))
             types[:] = types or [value.type for value in values]
-            return _alike(b, values, types)
+            return _alike(b, values, types, conditions)
 
         return fill
 

@@ -37,8 +37,9 @@ class LiteRtModel:
     def __init__(self, selection: Selection, graph: Graph) -> None:
         """`graph` is what `read` made of that part of the file. LiteRT is shown nothing else."""
         given = dict(zip(graph.input_names, graph.body.args, strict=True))
-        self._shapes = [given[name].shape for name in selection.inputs]
-        self._first_types = [_first_type(given[name]) for name in selection.inputs]
+        self._fixed, self._names = selection.fixed, list(selection.inputs)
+        self._shapes = [(given | self._fixed)[name].shape for name in self._names]
+        self._first_types = {k: _first_type(given[k]) for k in self._names if k in given}
         self._input_types = [_port_type(tensor) for tensor in selection.inputs.values()]
         self._output_types = [_port_type(tensor) for tensor in selection.outputs.values()]
         self._output_shapes = [value.shape for value in graph.body.outputs]
@@ -57,12 +58,13 @@ class LiteRtModel:
         self._choosing, self._has_chosen = threading.Lock(), False
 
     def run(self, inputs: Sequence[Array], fresh: bool = True) -> list[Array]:
-        """Real values in and out, without the ports of states.
+        """Real values in and out, without the ports of states, and without fixed inputs.
 
         Unless `fresh`, variables and resources are as this thread's last call left them.
         """
-        pairs = zip(self._first_types, inputs, strict=True)
-        inputs = [type.decode(type.encode(real)) for type, real in pairs]
+        pairs = zip(self._first_types.items(), inputs, strict=True)
+        named = self._fixed | {name: type.decode(type.encode(x)) for (name, type), x in pairs}
+        inputs = [named[name] for name in self._names]
         with self._choosing:  # the first call settles the kernels, so all samples get the same
             while not self._has_chosen:
                 try:

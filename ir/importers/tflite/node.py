@@ -17,6 +17,7 @@ from ir.evaluator import ConstantValues
 from ir.graph import Graph, Op, Value
 from ir.importers.constants import Constant
 from ir.importers.decompositions.fourier import Complex
+from ir.importers.fixed_inputs import KnownTooLate
 from ir.importers.request import ImportRequest
 from ir.importers.tflite import file
 from ir.importers.tflite.file import Operator, Subgraph, Tensor
@@ -71,6 +72,7 @@ class Conversion:
     has_started: bool = False  # variables have their first values, and states are ports
     counts: Counter[str] = field(default_factory=Counter)
     refusals: Refusals = field(default_factory=Refusals)
+    errors: list[Unsupported] = field(default_factory=list)  # behind the ops' refusals
     refused: set[Operator] = field(default_factory=set)
     known: ConstantValues = field(default_factory=lambda: ConstantValues({}, _MOST_FOLDED_BYTES))
     _constants: dict[Tensor, Constant] = field(default_factory=dict)
@@ -142,7 +144,7 @@ class Scope:
     def value(self, entry: Entry, layer: str, order: tuple[int, ...] | None = None) -> Value:
         """With an `order` of axes, constants are weights, and may have a scale a channel."""
         if isinstance(entry, OpenSlice):
-            raise Unsupported("it reads a slice whose size is known only at run time")
+            raise KnownTooLate("it reads a slice whose size is known only at run time", entry.index)
         if isinstance(entry, Complex):
             raise InvalidOp("it reads a complex tensor as a real one")
         if isinstance(entry, tuple):
@@ -165,6 +167,7 @@ class Scope:
             except (Unsupported, AlreadyRefused) as error:
                 if isinstance(error, Unsupported):
                     conversion.refusals.add(op.layer, op.name, str(error))
+                    conversion.errors.append(error)
                 conversion.refused.add(op)
                 self._lost.update(op.outputs)
             except InvalidOp as error:
@@ -268,7 +271,7 @@ class Node:
     def array(self, index: int, problem: str = RUN_TIME_SHAPE) -> Array:
         found = self.known(index)
         if found is None:
-            raise Unsupported(problem)
+            raise KnownTooLate(problem, self.entry(index))
         return found
 
     def integers(self, index: int) -> tuple[int, ...]:

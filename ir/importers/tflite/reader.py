@@ -11,7 +11,7 @@ from ir import ops
 from ir.builder import Builder
 from ir.errors import InvalidOp, Unsupported
 from ir.graph import Graph, State, Value
-from ir.importers import cuts
+from ir.importers import cuts, fixed_inputs
 from ir.importers.constants import Constant
 from ir.importers.request import ImportRequest, OpenShape
 from ir.importers.tflite import file
@@ -53,6 +53,8 @@ def read(selection: Selection, graph: Graph, request: ImportRequest) -> Counter[
 
 def _raise_refusals(conversion: Conversion) -> None:
     if conversion.refusals:
+        graph, request = conversion.graph, conversion.request
+        fixed_inputs.raise_if_curable(conversion.refusals, conversion.errors, graph, request)
         cut = conversion.selection.best_cut(conversion.refused)
         conversion.refusals.raise_any(cuts.advice(cut), suggestion=cut)
 
@@ -110,7 +112,16 @@ class _Reader:
         return self._graph.add_input(name, type)
 
     def add_inputs(self) -> None:
-        request, inputs = self._conversion.request, self._selection.inputs
+        request, inputs = self._conversion.request, dict(self._selection.inputs)
+        declared = {
+            name: ("float32" if holds_codes(t) else t.dtype, _open_shape(t, is_given=True))
+            for name, t in inputs.items()
+        }
+        self._selection.fixed = fixed_inputs.fixed_values(request, declared)
+        for name, real in self._selection.fixed.items():
+            with self._port("input", name):
+                type = self._conversion.type_of(inputs[name])
+                self.scope.entries[inputs.pop(name)] = Constant.of_type(name, real, type)
         shapes = request.settle_shapes(
             {name: _open_shape(t, name in request.input_shapes) for name, t in inputs.items()}
         )

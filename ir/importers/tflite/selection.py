@@ -12,6 +12,7 @@ from ir.importers.request import ImportRequest, unread_start
 from ir.importers.tflite import file
 from ir.importers.tflite.file import Model, Operator, Signature, Subgraph, Tensor
 from ir.importers.tflite.tensors import holds_codes, type_problem
+from ir.types import Array
 
 Variable = tuple[bytes, bytes]
 """A resource variable's container and name."""
@@ -51,6 +52,7 @@ class Selection:
             self._start_at(tensor)
         is_cut = bool(request.outputs or request.inputs)
         self.ops: dict[Subgraph, list[Operator]] = {}
+        self.fixed: dict[str, Array] = {}  # the import notes the option `fixed_inputs` here
         self._sizes: dict[Subgraph, tuple[int, int]] = {}
         self._writers: set[Subgraph] = set()
         self._visit(self.main, list(self.outputs.values()), is_cut, ())

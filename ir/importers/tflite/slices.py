@@ -7,6 +7,7 @@ from ir.builder import ints
 from ir.errors import Unsupported
 from ir.graph import Value
 from ir.importers.decompositions import indexing
+from ir.importers.fixed_inputs import KnownTooLate
 from ir.importers.tflite.elementwise import clamped
 from ir.importers.tflite.node import RUN_TIME_SHAPE, Converter, Node, OpenSlice
 from ir.ops.base import require
@@ -69,7 +70,7 @@ def _slice(n: Node) -> Value | OpenSlice:
             return OpenSlice(x, counts[0], is_head=True)
         if isinstance(starts[0], Value) and counts[0] == -1:
             return OpenSlice(x, starts[0], is_head=False)
-    raise Unsupported(RUN_TIME_SHAPE)
+    raise KnownTooLate(RUN_TIME_SHAPE, *starts, *counts)
 
 
 def _concatenation(n: Node) -> Value:
@@ -118,7 +119,7 @@ def _strided_slice(n: Node) -> Value:
         ):  # a window of a fixed size at a run-time place
             size = stop if o.offset else _distance(n, start, stop)
             if not isinstance(size, int) or not isinstance(start, Value) or from_edge or to_edge:
-                raise Unsupported(RUN_TIME_SHAPE)
+                raise KnownTooLate(RUN_TIME_SHAPE, start, stop)
             require(abs(size) <= x.shape[axis], "its window is larger than its input")
             start = b.select(b.greater(0, start), b.add(start, x.shape[axis]), start)
             places = b.add(b.reshape(start, [1]), np.arange(0, size, strides[i]))
@@ -130,7 +131,7 @@ def _strided_slice(n: Node) -> Value:
         b,
         x,
         begin,
-        [stop if isinstance(stop, int) else None for stop in end],
+        end,
         strides,
         begin_mask=o.beginMask,
         end_mask=o.endMask,

@@ -7,7 +7,8 @@ from ir.importers.decompositions import fourier
 from ir.importers.decompositions.fourier import Complex
 from ir.importers.tflite.file import Operator
 from ir.importers.tflite.node import Converter, Entry, Node
-from ir.importers.tflite.tensors import COMPLEX, Constant
+from ir.importers.constants import Constant
+from ir.importers.tflite.tensors import COMPLEX
 from ir.ops.base import require
 
 _MOVES = {

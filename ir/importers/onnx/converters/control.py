@@ -50,7 +50,7 @@ def _by_definition(n: Node) -> list[Entry]:
             _renamed(each, name) for name, each in n.scope.attributes_of(n.op).items()
         )
         types = [_type_proto(entry).SerializeToString() for entry in n.operands]
-        written = schema.get_context_dependent_function(node.SerializeToString(), types)  # type: ignore[attr-defined]
+        written = schema.get_context_dependent_function(node.SerializeToString(), types)
         function = onnx.FunctionProto.FromString(written)
     else:
         function = schema.function_body  # type: ignore[attr-defined]
@@ -102,7 +102,7 @@ def _if(n: Node) -> list[Entry]:
                 results.append(scope.call([]))
             except Invalid as error:
                 reason = f"one of its branches does not fit the inputs' shapes ({error})"
-                raise KnownTooLate(reason, condition, bool(results)) from None
+                raise KnownTooLate(reason, condition, wanted=bool(results)) from None
             if len({tuple(as_tensor(entry).shape for entry in each) for each in results}) > 1:
                 reason = "its branches give unlike shapes, and TOSA needs one"
                 raise KnownTooLate(reason, condition)

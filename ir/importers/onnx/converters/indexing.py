@@ -60,7 +60,7 @@ def _slice(n: Node) -> Value:
         axis = normal_axis(listed, x.rank)
         require(step, "its step is 0")
         places = range(x.shape[axis])[max(start, -x.shape[axis]) : end : step]
-        x = indexing.take_range(n.b, x, axis, places)
+        x = indexing.take_range(n.b, x, axis, places, keeps_axes=True)
     return x
 
 

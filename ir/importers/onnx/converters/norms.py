@@ -26,25 +26,31 @@ def _batch_norm(n: Node) -> Value:
 
 
 def _instance_norm(n: Node) -> Value:
-    b, (x, *parameters) = n.b, n.inputs()
-    gain, shift = (b.reshape(each, (-1, *[1] * (x.rank - 2))) for each in parameters)
-    unit = b.emit(ops.LayerNorm(tuple(range(2, x.rank)), n.get("epsilon", _EPSILON)), x)
-    return b.add(b.mul(unit, gain), shift)
+    """PyTorch writes a group norm so, on a view that merges a group's channels with the positions.
+
+    Those are kept apart here, since otherwise the channels could not move last.
+    """
+    b, x = n.b, n.input(0)
+    require(x.rank > 2, f"it takes a batch, channels and positions, not the shape {list(x.shape)}")
+    image = x.op.operands[0] if isinstance(x.op, ops.Reshape) else x
+    if image.rank >= x.rank and image.shape[0] == x.shape[0] and not image.shape[1] % x.shape[1]:
+        return b.reshape(_normalized_groups(n, image, x.shape[1]), x.shape)
+    return _normalized_groups(n, x, x.shape[1])
 
 
-def _group_norm(n: Node) -> Value:
-    """Before opset 21, the gain and the shift have one value a group."""
-    b, groups = n.b, n.get("num_groups")
-    x = b.move_axis(n.input(0), 1, -1)
-    require(groups > 0 and not x.shape[-1] % groups, "its groups do not divide its channels")
-    split = (groups, x.shape[-1] // groups)
-    norm = ops.LayerNorm((1, 3), n.get("epsilon", _EPSILON))
-    unit = b.reshape(b.emit(norm, b.reshape(x, (x.shape[0], -1, *split))), x.shape)
+def _normalized_groups(n: Node, x: Value, groups: int) -> Value:
+    """The gain and the shift have one value a group, or one a channel."""
+    b, (batch, channels, *positions) = n.b, x.shape
+    require(groups > 0 and not channels % groups, "its groups do not divide its channels")
+    split = (groups,) if groups == channels else (groups, channels // groups)
+    grouped = b.reshape(x, (batch, *split, *positions))
+    norm = ops.LayerNorm(tuple(range(2, grouped.rank)), n.get("epsilon", _EPSILON))
     gain, shift = (
-        b.reshape(b.broadcast_to(b.reshape(n.input(index), (groups, -1)), split), [-1])
+        b.broadcast_to(b.reshape(n.input(index), (groups, -1)), (groups, channels // groups))
         for index in (1, 2)
     )
-    return b.move_axis(b.add(b.mul(unit, gain), shift), -1, 1)
+    unit, spread = b.reshape(b.emit(norm, grouped), x.shape), (channels, *[1] * len(positions))
+    return b.add(b.mul(unit, b.reshape(gain, spread)), b.reshape(shift, spread))
 
 
 def _layer_norm(n: Node) -> list[Value]:
@@ -104,7 +110,7 @@ def _hardmax(b: Builder, x: Value) -> Value:
 
 CONVERTERS: Table = {
     "BatchNormalization": _batch_norm,
-    "GroupNormalization": _group_norm,
+    "GroupNormalization": lambda n: _normalized_groups(n, n.input(0), n.get("num_groups")),
     "Hardmax": _along_axis(_hardmax),
     "InstanceNormalization": _instance_norm,
     "LRN": _local_response_norm,

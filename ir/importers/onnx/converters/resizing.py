@@ -36,7 +36,7 @@ def _axes(n: Node) -> dict[int, _Axis]:
     shape, scales_at = n.shape(0), 2 if n.opset > 10 else 1
     axes = [normal_axis(axis, len(shape)) for axis in n.get("axes", range(len(shape)))]
     before = np.array([shape[axis] for axis in axes])
-    if n.has(3) and math.prod(n.shape(3)):
+    if n.has(3) and 0 not in n.shape(3):
         after = np.array(n.integers(3, "size"))
         scales = after / before
         policy = n.choice("keep_aspect_ratio_policy", "stretch", "not_larger", "not_smaller")
@@ -50,8 +50,10 @@ def _axes(n: Node) -> dict[int, _Axis]:
     regions = [(0.0, 1.0)] * len(axes)
     if _transform(n) == "tf_crop_and_resize":
         regions = [*map(tuple, n.array(1, "region").reshape(2, -1).T.tolist())]
-    rows = zip(axes, before.tolist(), map(int, after), scales.tolist(), regions, strict=True)
-    found = {axis: _Axis(*rest) for axis, *rest in rows}
+    found = {
+        axis: _Axis(shape[axis], int(after[i]), float(scales[i]), regions[i])
+        for i, axis in enumerate(axes)
+    }
     n.check_size(*(found[axis].after if axis in found else size for axis, size in enumerate(shape)))
     return {k: v for k, v in found.items() if (v.scale, v.region) != (1, (0, 1))}
 
@@ -64,7 +66,8 @@ def _transform(n: Node) -> str:
 
 def _places(n: Node, axis: _Axis, dtype: str = "float64") -> Array:
     """Where in the input each element of the result lies."""
-    transform, at, last = _transform(n), np.arange(axis.after, dtype=dtype), axis.before - 1
+    transform, last = _transform(n), axis.before - 1
+    at: Array = np.arange(axis.after, dtype=dtype)
     if transform == "align_corners" and abs(axis.scale * axis.before - axis.after) > 1e-3:
         raise Unsupported(
             "it aligns corners at a scale that gives no whole size, on which the standard and "

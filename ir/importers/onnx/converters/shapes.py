@@ -105,7 +105,7 @@ def _pad(n: Node) -> Value:
 def _fill(n: Node, x: Value) -> Value | float:
     if grid := n.tensor(0).grid:
         return float(((n.number(2, "fill") if n.has(2) else 0) - grid[1]) * grid[0])
-    if n.has(2) and math.prod(n.shape(2)):
+    if n.has(2) and 0 not in n.shape(2):
         return layout.fill_for(x, n.input(2), n.scope.conversion.known)
     return float(n.get("value", 0))
 

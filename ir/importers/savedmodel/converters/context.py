@@ -9,6 +9,7 @@ from ir import ops
 from ir.builder import Builder, ints
 from ir.errors import Unsupported
 from ir.graph import Graph, Op, Region, Value
+from ir.importers.fixed_inputs import KnownTooLate
 from ir.importers.request import ImportRequest
 from ir.importers.savedmodel.attributes import Attributes
 from ir.importers.wide_integers import WideIntegers
@@ -50,7 +51,8 @@ class ConversionContext(Builder):
     def known(self, value: Value, what: str) -> Array:
         found = self.constants.of(value)
         if found is None:
-            raise Unsupported(f"its {what} is known only at run time, and TOSA needs it fixed")
+            reason = f"its {what} is known only at run time, and TOSA needs it fixed"
+            raise KnownTooLate(reason, value)
         return found
 
     def integers(self, value: Value, what: str) -> tuple[int, ...]:

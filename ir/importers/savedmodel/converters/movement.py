@@ -42,7 +42,7 @@ def _strided_slice(
     b: ConversionContext, x: Value, begin: Value, end: Value, strides: Value
 ) -> Value:
     masks = {f"{n}_mask": b.attrs[f"{n}_mask"] for n in ("begin", "end", "ellipsis", "new_axis")}
-    ends = [None if isinstance(entry, Value) else entry for entry in b.entries(end)]
+    ends = b.entries(end)
     steps, shrunk = b.integers(strides, "stride"), b.attrs["shrink_axis_mask"]
     return indexing.strided_slice(b, x, b.entries(begin), ends, steps, shrink_mask=shrunk, **masks)
 
