@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
+from typing import Any
 
 import onnx
 
@@ -15,7 +16,7 @@ from ir.ops.base import require
 class Signature:
     """`typed_like` has, for each result, the operand whose type it shares, if there is one."""
 
-    schema: onnx.defs.OpSchema
+    schema: Any  # an OpSchema, whose stubs are incomplete
     operands: range
     attribute_types: Mapping[str, int]
     required: frozenset[str]
@@ -35,7 +36,7 @@ class Signature:
 @cache
 def signature(kind: str, opset: int) -> Signature:
     require(onnx.defs.has(kind, opset), f"opset {opset} does not have it")
-    schema = onnx.defs.get_schema(kind, opset)
+    schema: Any = onnx.defs.get_schema(kind, opset)
     operands = [each.type_str for each in schema.inputs]
     return Signature(
         schema,

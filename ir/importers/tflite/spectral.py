@@ -3,11 +3,11 @@
 import numpy as np
 
 from ir.graph import Value
+from ir.importers.constants import Constant
 from ir.importers.decompositions import fourier
 from ir.importers.decompositions.fourier import Complex
 from ir.importers.tflite.file import Operator
 from ir.importers.tflite.node import Converter, Entry, Node
-from ir.importers.constants import Constant
 from ir.importers.tflite.tensors import COMPLEX
 from ir.ops.base import require
 

@@ -44,7 +44,7 @@ def call(n: Node) -> list[Entry]:
 def _by_definition(n: Node) -> list[Entry]:
     """The standard writes these with simpler operators, some according to their operands' types."""
     schema = signature(n.op.kind, n.opset).schema
-    if schema.has_context_dependent_function:  # type: ignore[attr-defined]
+    if schema.has_context_dependent_function:
         node = onnx.NodeProto(op_type=n.op.kind, input=n.op.inputs, output=n.op.outputs)
         node.attribute.extend(
             _renamed(each, name) for name, each in n.scope.attributes_of(n.op).items()
@@ -53,7 +53,7 @@ def _by_definition(n: Node) -> list[Entry]:
         written = schema.get_context_dependent_function(node.SerializeToString(), types)
         function = onnx.FunctionProto.FromString(written)
     else:
-        function = schema.function_body  # type: ignore[attr-defined]
+        function = schema.function_body
     require(function.node, "its attributes do not suit its operands")
     names = [*function.output]
     wanted = [name for name, given in zip(names, n.op.outputs, strict=False) if given]
