@@ -9,7 +9,7 @@ from pydantic import ByteSize, Field, PositiveFloat, PositiveInt, field_validato
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from tosaq import Limits
-from tosaq.threads import available_cores
+from tosaq.runtime.threads import available_cores
 
 Bytes = Annotated[ByteSize, Field(gt=0)]
 Words = Annotated[list[str], NoDecode]

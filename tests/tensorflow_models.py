@@ -8,7 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 import tosaq
-from tosaq.verify.artifact import Artifact
+from tosaq.runtime.artifact import Artifact
 
 v1 = tf.compat.v1
 

@@ -6,7 +6,7 @@ import pytest
 import tosaq
 from ir.importers.tflite import SUPPORTED_OPS
 from tests.tflite_cases import CASES
-from tosaq.verify.artifact import Artifact
+from tosaq.runtime.artifact import Artifact
 
 FLOOR_DB = {"float32": 90, "int8": 24, "int16x8": 34}
 INT16_FLOOR_DB = 46  # LiteRT's own 16-bit tables and resizing are tens of steps off

@@ -14,11 +14,11 @@ from ir.limits import Limits
 from tosaq.events import Event
 
 if TYPE_CHECKING:
-    from tosaq.model import load
     from tosaq.options import Options
+    from tosaq.pipeline import register_pass
     from tosaq.result import Result
     from tosaq.run import quantize
-    from tosaq.stages.pipeline import register_pass
+    from tosaq.runtime.model import load
 
 __all__ = [
     "Event",
@@ -35,8 +35,8 @@ _LOADED_LATE = {
     "Options": "options",
     "Result": "result",
     "quantize": "run",
-    "register_pass": "stages.pipeline",
-    "load": "model",
+    "register_pass": "pipeline",
+    "load": "runtime.model",
 }
 
 

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from ir.importers import savedmodel, tflite
-from tosaq.stages.pipeline import registry
+from tosaq.formats import FORMATS
+from tosaq.pipeline import registry
 
 
 def describe_passes() -> dict[str, Any]:
@@ -16,4 +16,4 @@ def describe_passes() -> dict[str, Any]:
 
 
 def describe_ops() -> dict[str, list[str]]:
-    return {"tensorflow": list(savedmodel.SUPPORTED_OPS), "tflite": list(tflite.SUPPORTED_OPS)}
+    return {key: list(ops) for kind in FORMATS for key, ops in kind.supported_ops.items()}

@@ -2,7 +2,6 @@
 
 import os
 import tempfile
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -11,21 +10,20 @@ from typing import Any
 from ir.errors import TosaqError
 from ir.graph import Graph
 from ir.importers.request import ImportRequest, OpenShape
-from ir.importers.savedmodel import source
-from ir.importers.tflite.selection import Selection
-from ir.importers.tflite.tensors import holds_codes
 from ir.limits import Limits
 from quant.prepare.interface import likely_states
-from tosaq.data.models import locate_model
-from tosaq.job import Job
-from tosaq.options import Options
-from tosaq.stages import pipeline
-from tosaq.stages.conversion import Conversion
-from tosaq.stages.driver import END, IMPORTED, Driver
-from tosaq.stages.lowering import Lowering
-from tosaq.stages.planning import choose_plan
-from tosaq.stages.preparing import prepare
-from tosaq.stages.source import ModelFile, Source, read_source
+from tosaq.compile.context import END, IN_TOSA
+from tosaq.compile.job import Job
+from tosaq.formats import open_model
+from tosaq.formats.locate import locate_model
+from tosaq.formats.model_file import DeclaredInput
+from tosaq.formats.source import Source
+from tosaq.options import Options, check_goal
+from tosaq.pipeline import registry
+from tosaq.search.goal import Goal
+from tosaq.search.passes import Planning
+from tosaq.search.planning import choose
+from tosaq.stages import Stages
 
 
 @dataclass(frozen=True)
@@ -50,6 +48,7 @@ class Inspection:
     outputs: list[str] = field(default_factory=list)
     ops: dict[str, int] = field(default_factory=dict)
     needs_calibration: bool | None = None
+    is_stream: bool = False  # its samples go in time order
     likely_states: list[dict[str, str]] = field(default_factory=list)
     resets_state: list[str] = field(default_factory=list)  # layers that need the option stateful
     blocker: dict[str, Any] | None = None
@@ -62,11 +61,10 @@ def inspect_model(
     scratch: str | os.PathLike[str] | None = None,
 ) -> Inspection:
     """Raises TosaqError only for a file that is no model, or options that no model could take."""
-    pipeline.registry().check_states(options.passes)
+    registry().check_states(options.passes)
     with tempfile.TemporaryDirectory(dir=scratch) as folder:
-        bounds = limits or Limits()
-        job = Job(locate_model(model, Path(folder), bounds), options, bounds)
-        found = Inspection("SavedModel" if job.is_saved_model else "TFLite")
+        job = Job(options, limits or Limits())
+        path, found = locate_model(model, Path(folder), job.limits), Inspection("")
 
         class Watched(ImportRequest):
             def choose_signature(self, offered: Sequence[str]) -> str:
@@ -74,8 +72,10 @@ def inspect_model(
                 found.signature = super().choose_signature(offered)
                 return found.signature
 
+        file = open_model(path, Watched(**vars(job.request)), Path(folder))
+        found.format = file.name
         try:
-            _run_stages(job, Watched(**vars(job.request)), found)
+            _run_stages(Stages(job, file), found)
             found.needs_calibration = False
         except TosaqError as error:
             if error.code == "calibration_required":
@@ -89,21 +89,25 @@ def inspect_model(
         return found
 
 
-def _run_stages(job: Job, request: ImportRequest, found: Inspection) -> None:
-    driver, file = Driver(job, pipeline.passes_for(job)), ModelFile.open(job.model, request)
-    if file.selection:
-        _note_tflite(file.selection, job.options, found)
-        found.resets_state = file.selection.resets_state
-    for each in driver.take(IMPORTED):
-        driver.run(each, file)
-        if job.is_saved_model and driver.graph.metadata:
-            _note_saved_model(driver.graph, job.options, found)
-    conversion = Conversion(job, read_source(driver, file, job))
-    found.likely_states = likely_states(conversion.source.graph)
-    _note_interface(conversion.source, found)
-    prepare(driver, conversion)
-    draft = choose_plan(driver, conversion)
-    driver.run_until(END, Lowering(conversion, draft.plan if draft else None))
+def _run_stages(stages: Stages, found: Inspection) -> None:
+    """No budget is fitted, as that runs the model and the target's compiler."""
+    job, file = stages.job, stages.file
+
+    def describe(graph: Graph) -> None:
+        if described := file.describe(graph):
+            found.inputs = [_input(each, job.options) for each in described.inputs]
+            found.outputs, found.ops = list(described.outputs), dict(described.ops.most_common())
+            found.resets_state = file.resets_state
+
+    describe(Graph())
+    compiler = stages.read(after_each=describe)
+    found.likely_states = likely_states(compiler.source.graph)
+    found.is_stream = bool(compiler.source.graph.states)
+    _note_interface(compiler.source, found)
+    check_goal(job.options)
+    planning = Planning(compiler, job, Goal.of(job, compiler.source.graph))
+    built = compiler.build(choose(planning, stages.pipeline, stages.runner).candidate)
+    built.run_passes(built.lowered, IN_TOSA, END)
 
 
 def _note_interface(model: Source, found: Inspection) -> None:
@@ -118,24 +122,10 @@ def _note_interface(model: Source, found: Inspection) -> None:
     ]
 
 
-def _note_tflite(selection: Selection, options: Options, found: Inspection) -> None:
-    for name, tensor in selection.inputs.items():
-        shape = tuple(None if a in tensor.open_axes else n for a, n in enumerate(tensor.shape))
-        found.inputs.append(_input(name, tensor.dtype, shape, holds_codes(tensor), options))
-    found.outputs = list(selection.outputs)
-    found.ops = dict(Counter(op.name for ops in selection.ops.values() for op in ops).most_common())
-
-
-def _note_saved_model(graph: Graph, options: Options, found: Inspection) -> None:
-    """Each clean-up pass refines this, until the source's own ops and ports are gone."""
-    ports: dict[str, source.DeclaredType] = graph.metadata["inputs"]
-    found.inputs = [_input(name, *port, False, options) for name, port in ports.items()]
-    found.outputs = list(graph.metadata["outputs"])
-    found.ops = dict(Counter(filter(None, map(source.kind, graph.walk()))).most_common())
-
-
-def _input(name: str, dtype: str, shape: OpenShape, is_quantized: bool, options: Options) -> Input:
+def _input(declared: DeclaredInput, options: Options) -> Input:
+    name, dtype, shape = declared.name, declared.dtype, declared.shape
     fed: OpenShape = (1, *shape[1:]) if shape and shape[0] is None else shape
     if name in options.input_shapes:
         fed = tuple(options.input_shapes[name])
-    return Input(name, dtype, shape, "float32" if is_quantized or "float" in dtype else dtype, fed)
+    fed_dtype = "float32" if declared.holds_codes or "float" in dtype else dtype
+    return Input(name, dtype, shape, fed_dtype, fed)

@@ -4,8 +4,9 @@ import gc
 from importlib import import_module
 
 from lowering.tosa.executor import compile_kernels
-from tosaq import report, threads
-from tosaq.stages import pipeline
+from tosaq.pipeline import registry
+from tosaq.report.tools import tool_versions
+from tosaq.runtime.threads import native_pools
 
 for name in (
     "tosaq.run",
@@ -15,8 +16,8 @@ for name in (
     "scipy.special",
 ):
     import_module(name)
-pipeline.registry()
-report.tool_versions()
-threads.native_pools()
+registry()
+tool_versions()
+native_pools()
 compile_kernels()
 gc.freeze()  # or each child's collections would copy every page of these modules

@@ -11,33 +11,34 @@ from typing import Any
 from ir.errors import TosaqError
 from ir.garbage import collecting_seldom, free_dead_graphs
 from ir.limits import Limits
-from lowering.tosa.flatbuffer import write_flatbuffer
 from lowering.tosa.mlir import write_mlir
-from quant.plan.layers import describe_layers, int16_share
-from tosaq import litert_notice, report  # noqa: F401
-from tosaq.data.models import locate_model
+from quant.plan.layers import int16_share
+from tosaq.backends import BACKENDS
+from tosaq.backends.backend import Shipping
+from tosaq.compile.context import END, IN_TOSA
+from tosaq.compile.job import Job, OwnGoal
 from tosaq.data.samples import Data, SampleSource
+from tosaq.data.splits import random_samples
 from tosaq.events import Event
-from tosaq.idle_options import warn_about_idle_options
-from tosaq.job import Job, OwnGoal
-from tosaq.options import Options, parse_options
-from tosaq.reporter import Reporter
+from tosaq.events.reporter import Reporter
+from tosaq.formats import open_model
+from tosaq.formats.locate import locate_model
+from tosaq.options import Options, check_goal, parse_options
+from tosaq.pipeline import registry
+from tosaq.report.budget import Curve, budget_section
+from tosaq.report.goal import goal_section
+from tosaq.report.idle_options import warn_about_idle_options
+from tosaq.report.layers import layers_section
+from tosaq.report.tools import FORMAT_VERSION, tool_versions
+from tosaq.report.verdict import verdict
+from tosaq.report.verification import Verifier
 from tosaq.result import Result
-from tosaq.search.budget import Found, budget_section, stored_weights
-from tosaq.search.costs import Costs
-from tosaq.search.goal import Goal, goal_section
-from tosaq.stages import pipeline
-from tosaq.stages.board import LiteModel, ship, with_cycles
-from tosaq.stages.checks import comparison
-from tosaq.stages.conversion import Conversion
-from tosaq.stages.driver import END, IN_TOSA, QUANTIZED, Driver
-from tosaq.stages.lowering import Lowering
-from tosaq.stages.planning import choose_plan
-from tosaq.stages.preparing import prepare
-from tosaq.stages.source import ModelFile, read_source
-from tosaq.threads import available_cores, one_blas_thread
-from tosaq.verify.artifact import Artifact
-from tosaq.verify.verdict import verdict
+from tosaq.runtime import litert_notice  # noqa: F401
+from tosaq.runtime.threads import available_cores, one_blas_thread
+from tosaq.search.goal import NEEDS_LABELS, Goal
+from tosaq.search.passes import Planning
+from tosaq.search.planning import choose
+from tosaq.stages import Stages
 
 
 def quantize(
@@ -59,20 +60,14 @@ def quantize(
     Raises TosaqError for whatever is refused.
     """
     chosen, bounds = parse_options(options), limits or Limits()
-    pipeline.registry().check_states(chosen.passes)
-    if goal and chosen.verify_samples == 0:
-        detail = "A goal is judged by verification, so verify_samples cannot be 0."
-        raise TosaqError("invalid_options", detail)
-    if chosen.minimize and not (goal or chosen.has_goal):
-        detail = "minimize needs a goal to stop at: set min_sqnr_db or max_top1_drop."
-        raise TosaqError("invalid_options", detail)
+    registry().check_states(chosen.passes)
+    check_goal(chosen, has_own_goal=goal is not None)
     count = threads if isinstance(threads, int) else available_cores()
     with tempfile.TemporaryDirectory(dir=scratch) as folder, one_blas_thread, collecting_seldom:
         source = partial(
             SampleSource, preprocess=chosen.preprocess, scratch=Path(folder), limits=bounds
         )
         job = Job(
-            model=locate_model(model, Path(folder), bounds),
             options=chosen,
             calibration=None if calibration is None else source(calibration, "calibration"),
             evaluation=None if evaluation is None else source(evaluation, "evaluation"),
@@ -81,68 +76,67 @@ def quantize(
             own_goal=goal,
             reporter=Reporter(on_event),
         )
-        return _run(job)
+        path = locate_model(model, Path(folder), bounds)
+        return _run(Stages(job, open_model(path, job.request, Path(folder))))
 
 
-def _run(job: Job) -> Result:
-    driver, publish = Driver(job, pipeline.passes_for(job)), job.reporter.publish
-    graph, source = driver.graph, read_source(driver, ModelFile.open(job.model, job.request), job)
-    conversion, goal = Conversion(job, source), Goal.of(job, source.graph)
-    prepare(driver, conversion)
-    draft = choose_plan(driver, conversion, fits_budget=job.options.has_budget)
-    free_dead_graphs(graph)  # verification needs the memory of the float weights
+def _run(stages: Stages) -> Result:
+    job, publish, compiler = stages.job, stages.job.reporter.publish, stages.read()
+    source, samples, goal = compiler.source, compiler.samples, Goal.of(job, compiler.source.graph)
+    verifier = Verifier(samples)
+    curve = Curve(verifier) if job.options.has_budget else None
+    planning = Planning(compiler, job, goal, curve.add if curve else None)
+    compiler.prepared(planning.first, stages.runner)
+    labels = samples.splits.labels
+    if job.options.max_top1_drop is not None and (labels is None or len(labels) < 2):
+        raise TosaqError("invalid_options", NEEDS_LABELS)
+    choice = choose(planning, stages.pipeline, stages.runner)
 
-    lowering = Lowering(conversion, draft.plan if draft else None)
-    driver.run_until(QUANTIZED, lowering, comparison(conversion))
-    warn_about_idle_options(
-        conversion,
-        is_calibrated=bool(draft and draft.is_calibrated),
-        rounds_weights=bool(draft and draft.plan.weights),
-    )
-    ports, share = report.interface(graph, conversion.channel_scales), int16_share(graph)
-    layers = describe_layers(graph, draft.findings if draft else {})
-    weights = stored_weights(graph)
-    lite = LiteModel.of(graph, ports, for_npu=bool(job.npu)) if job.gives_tflite else None
-    driver.run_until(IN_TOSA, lowering)
-    tosa = Artifact(write_flatbuffer(graph), ports, job.limits.loop_steps)
-    publish("model.tosa", tosa.content)
-    if lite:
-        publish("model.tflite", lite.artifact.content)
+    built = compiler.build(choice.candidate, stages.runner)
+    warn_about_idle_options(built.context, planning.is_measured)
+    del planning
+    compiler.forget()
+    free_dead_graphs(source.graph)  # verification needs the memory of the float weights
+    for artifact in dict.fromkeys([built.tosa, built.model]):
+        publish(artifact.name, artifact.content)
 
     # Before the text, which is twice the weights' size, so that their memory does not add up.
-    verification, judgement = conversion.verifier.verify(tosa, lite.artifact if lite else None)
-    reached = None
-    if goal and judgement:
-        limit = draft.goal_limit if draft else ""
-        reached = goal_section(job, goal, lite.artifact if lite else tosa, judgement, limit, share)
-    publish("model.tosa.mlir", text := write_mlir(graph))
-    publish("model.scf.mlir", write_mlir(graph) if driver.run_until(END, lowering) else text)
-    found = (draft and draft.budget) or Found(job.vela_settings)
-    compiled, tflite = ship(conversion, tosa, lite, found.settings)
-    costs = Costs.of(lite.artifact if lite else tosa, compiled, found.settings)
-    budget = budget_section(job, found, costs, weights) if job.options.has_budget else None
+    verification, scores = verifier.verify(built)
+    share, reached = int16_share(built.quantized), None
+    if goal and scores:
+        are_unseen = bool(samples.splits.unseen)
+        reached = goal_section(job, goal, built.model, scores, are_unseen, choice.goal_limit)
+        reached["int16_share"] = share
+    publish("model.tosa.mlir", text := write_mlir(built.lowered))
+    changes = stages.changes
+    built.run_passes(built.lowered, IN_TOSA, END)
+    publish("model.scf.mlir", write_mlir(built.lowered) if stages.changes > changes else text)
 
-    files = job.model.rglob("*") if job.is_saved_model else [job.model]
-    summary = {
-        "format_version": report.FORMAT_VERSION,
-        "tools": report.tool_versions(),
+    job.reporter.progress("compile", 0, 1)
+    product = choice.candidate.backend.compile(built.model)
+    tested = samples.splits.verdict or samples.splits.fit or random_samples(source.graph)
+    package = product.package(Shipping(job.options, source, tested, job.warn))
+    for name, content in package.files.items():
+        publish(name, content)
+    report = {
+        "format_version": FORMAT_VERSION,
+        "tools": tool_versions(),
         "options": job.options.model_dump(mode="json"),
         "model": {
-            "source_bytes": sum(file.stat().st_size for file in files if file.is_file()),
-            "weight_bytes": source.weight_bytes,
-            "tosa_bytes": len(tosa.content),
+            "source_bytes": source.file.size,
+            "weight_bytes": source.file.weight_bytes(source.imported),
+            "tosa_bytes": len(built.tosa.content),
             "int16_share": share,
         },
-        **ports,
+        **built.ports,
         "verification": verification,
         "goal": reached,
-        "budget": budget,
-        "vela": compiled.figures() if compiled else None,
-        "tflite": tflite,
-        "layers": with_cycles(layers, compiled),
+        "budget": budget_section(curve, built, product.costs) if curve else None,
+        **{name: package.sections.get(name) for kind in BACKENDS for name in kind.sections},
+        "layers": layers_section(built.quantized, choice.findings, product.costs),
         "warnings": job.reporter.warnings,
-        "passes": driver.records,
+        "passes": stages.records,
     }
-    summary["verdict"] = verdict(summary)
-    publish("report.json", json.dumps(summary, allow_nan=False).encode())
-    return Result(job.reporter.artifacts, summary)
+    report["verdict"] = verdict(report)
+    publish("report.json", json.dumps(report, allow_nan=False).encode())
+    return Result(job.reporter.artifacts, report)

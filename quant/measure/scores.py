@@ -106,7 +106,8 @@ class Comparison:
         cls, truth: Mapping[str, Array], found: Mapping[str, Array], columns: Sequence[Column]
     ) -> "Comparison":
         errors = {
-            k: np.subtract(x, found[k].reshape(x.shape), dtype=float) for k, x in truth.items()
+            k: np.subtract(truth[k], found[k].reshape(truth[k].shape), dtype=float)
+            for k in {column.output for column in columns}
         }
         signal, noise = ([energy(column.of(x)) for column in columns] for x in (truth, errors))
         first = columns[0].output

@@ -13,6 +13,7 @@ from ir.types import Array
 from quant.float_model import FloatModel
 from quant.measure.runner import Runner
 from quant.measure.statistics import Statistics
+from quant.methods.method import Method
 from quant.plan.materialize import materialize, shift_bias
 from quant.plan.plan import Plan
 
@@ -32,6 +33,19 @@ def correctable_layers(statistics: Statistics, plan: Plan) -> set[str]:
         and not (name in plan.group_of and plan.group_of[name].fixed)
         and atypical.get(name, 0) < _MOST_ATYPICAL
     }
+
+
+class CorrectBiases(Method):
+    """Gives each channel, layer by layer, the mean that it has in float."""
+
+    name, priority = "correct-biases", 510
+    depends_on_widths = True
+
+    def apply(self, statistics: Statistics, plan: Plan) -> Plan:
+        return bias_correction(statistics.model, statistics, plan)
+
+    def alternatives(self) -> list[None]:
+        return [None]
 
 
 def bias_correction(model: FloatModel, statistics: Statistics, plan: Plan) -> Plan:

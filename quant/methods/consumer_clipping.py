@@ -11,11 +11,26 @@ from ir.graph import Op
 from ir.types import Array, Bounds, TensorType
 from quant.float_model import FloatModel
 from quant.measure.statistics import Statistics
+from quant.methods.method import Method
 from quant.plan.exactness import jumps
-from quant.plan.plan import INT16_HEADROOM, Plan, ScaleGroup
+from quant.plan.plan import EVERYTHING, INT16_HEADROOM, Plan, ScaleGroup
 from quant.plan.weights import planned_type
 
 _GRID = 4096  # points at which a reader is tried; sixteen to each of int8's steps
+
+
+class ClipToConsumers(Method):
+    """Cuts a range where the functions that read it flatten out."""
+
+    name, priority = "clip-to-consumers", 430
+    depends_on_widths = True
+
+    def apply(self, statistics: Statistics, plan: Plan) -> Plan:
+        return consumer_clipping(statistics.model, statistics, plan)
+
+    def apply_again(self, statistics: Statistics, plan: Plan) -> Plan:
+        uncut = plan.with_groups(lambda group: replace(group, visible=EVERYTHING))
+        return self.apply(statistics, uncut)
 
 
 def consumer_clipping(model: FloatModel, statistics: Statistics, plan: Plan) -> Plan:

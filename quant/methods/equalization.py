@@ -10,7 +10,7 @@ the weights, as SmoothQuant does (Xiao et al., 2022).
 
 import math
 from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cache
 
 import numpy as np
@@ -23,6 +23,7 @@ from quant.measure.extremes import Extremes
 from quant.measure.sensitivity import Importance
 from quant.measure.statistics import Statistics
 from quant.methods.channel_classes import FIXED, ChannelClasses
+from quant.methods.method import Method
 from quant.plan.materialize import by_input_channel
 from quant.plan.plan import ChannelFactors, Plan, ScaleGroup
 from quant.plan.weights import is_per_tensor, planned_type
@@ -37,10 +38,27 @@ _LEAST_AWAKE = 8
 _POWER = 8
 _ROUNDS = 10  # each leaves at most 0.6 of the way, so the factors end within 2%
 _SHORT_SIDES = (0, 1 / 32, 1 / 12, 1 / 6, 1 / 3, 2 / 3, 1)  # as shares of the long side
+_REACH = 0.85
+
+
+@dataclass(frozen=True)
+class EqualizeChannels(Method):
+    """Scales small channels up into their tensor's range, and back in the next weights."""
+
+    name, priority = "equalize-channels", 420
+    keeps_meaning = True
+
+    reach: float = _REACH
+
+    def apply(self, statistics: Statistics, plan: Plan) -> Plan:
+        return equalization(statistics.model, statistics, plan, self.reach)
+
+    def alternatives(self) -> list[Method]:
+        return [EqualizeChannels(reach=1), EqualizeChannels(reach=0.5)]
 
 
 def equalization(
-    model: FloatModel, statistics: Statistics, plan: Plan, reach: float = 0.85
+    model: FloatModel, statistics: Statistics, plan: Plan, reach: float = _REACH
 ) -> Plan:
     """A channel takes at most its headroom to the power `reach`; the rest is for unseen samples.
 

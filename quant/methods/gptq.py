@@ -18,6 +18,7 @@ from quant.float_model import FloatModel
 from quant.measure.statistics import Statistics
 from quant.methods.error_feedback import Feedback, Grid, round_with_feedback
 from quant.methods.input_rows import MOST_ROWS, RowPicker
+from quant.methods.method import Demands, Method
 from quant.plan.plan import Plan, RoundedWeights
 from quant.plan.weights import is_per_tensor, largest_code, weight_scales
 
@@ -25,6 +26,21 @@ _MOST_TAPS = 4096  # the work grows with the cube of this
 _DAMPING = 0.01  # of the mean diagonal, as in the paper
 
 Result = TypeVar("Result")
+
+
+class RoundWithFeedback(Method):
+    """Rounds weights so that their errors cancel on the inputs that they really see."""
+
+    name, priority = "round-with-feedback", 450
+    is_slow = True
+
+    def apply(self, statistics: Statistics, plan: Plan) -> Plan:
+        return gptq(statistics.model, statistics, plan)
+
+    @classmethod
+    def is_wanted(cls, demands: Demands) -> bool:
+        """It costs seconds, and gains most where weights are the main error."""
+        return demands.reaches("balanced" if demands.weights_limit_accuracy else "best")
 
 
 def gptq(model: FloatModel, statistics: Statistics, plan: Plan) -> Plan:

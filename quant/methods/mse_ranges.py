@@ -4,26 +4,57 @@ See Nagel et al., "A White Paper on Neural Network Quantization" (2021), on rang
 """
 
 import math
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 
 from ir.types import Array, Bounds
 from quant.float_model import FloatModel, logits_of
 from quant.measure.statistics import Histogram, Statistics
+from quant.methods.method import Demands, Method
 from quant.plan.plan import Plan, ScaleGroup
 
 _SHARES = np.linspace(1, 0.2, 33)  # of each end of the range that are tried
 # In standard deviations. A model with a layer that matters only so far from its mean looks for rare
 # events, and the extremes are its signal: clipping cost a detector's scores 1 to 3 dB.
 _RARE_EVENTS = 3
+_CLIP_WEIGHT = 4
+
+
+@dataclass(frozen=True)
+class LeastErrorRanges(Method):
+    """Clips rare extremes where that saves more rounding error than it costs."""
+
+    name, priority = "least-error-ranges", 440
+
+    clip_weight: float = _CLIP_WEIGHT
+    everywhere: bool = True  # or only where a rule asks
+
+    def apply(self, statistics: Statistics, plan: Plan) -> Plan:
+        return mse_ranges(statistics.model, statistics, plan, self.clip_weight, self.everywhere)
+
+    def alternatives(self) -> list[Method | None]:
+        return [replace(self, clip_weight=1), None]
+
+    @classmethod
+    def is_wanted(cls, demands: Demands) -> bool:
+        return demands.rules_ask_for_least_error or super().is_wanted(demands)
+
+    @classmethod
+    def is_insisted_on(cls, demands: Demands) -> bool:
+        return demands.rules_ask_for_least_error or super().is_insisted_on(demands)
+
+    @classmethod
+    def with_settings_for(cls, demands: Demands) -> Self:
+        return cls(everywhere=cls.name in demands.passes or demands.reaches(cls.least_effort))
 
 
 def mse_ranges(
     model: FloatModel,
     statistics: Statistics,
     plan: Plan,
-    clip_weight: float = 4,
+    clip_weight: float = _CLIP_WEIGHT,
     everywhere: bool = True,
 ) -> Plan:
     """Clipping hurts more than its energy says, as it is no random noise: hence `clip_weight`.

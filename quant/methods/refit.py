@@ -20,10 +20,11 @@ from quant.float_model import FloatModel
 from quant.measure.runner import Runner
 from quant.measure.samples import Subset
 from quant.measure.statistics import Statistics
-from quant.methods.bias_correction import correctable_layers
+from quant.methods.bias_correction import CorrectBiases, correctable_layers
 from quant.methods.error_feedback import Feedback, Grid, round_with_feedback
-from quant.methods.gptq import for_each_hessian
+from quant.methods.gptq import RoundWithFeedback, for_each_hessian
 from quant.methods.input_rows import RowPicker
+from quant.methods.method import Demands, Method
 from quant.plan.materialize import materialize, set_constant, shift_bias
 from quant.plan.plan import Plan, RoundedWeights
 from quant.plan.weights import is_per_tensor, largest_code, weight_scales, weight_type
@@ -31,6 +32,26 @@ from quant.plan.weights import is_per_tensor, largest_code, weight_scales, weigh
 _MOST_SAMPLES = 128  # a bound on its time, as each runs through two graphs
 _RIDGE = 6  # times the taps for each row; 4 and 16 did alike, and 1 lost up to 0.5 dB
 _DAMPING = 0.01  # of the mean diagonal, as in GPTQ
+
+
+class RefitWeights(Method):
+    """Fits each layer to the inputs that the quantized ones before it give."""
+
+    name, priority = "refit-weights", 505
+    least_effort = "best"
+    is_slow = True
+
+    def apply(self, statistics: Statistics, plan: Plan) -> Plan:
+        return refit(statistics.model, statistics, plan)
+
+    @classmethod
+    def is_wanted(cls, demands: Demands) -> bool:
+        """It learns errors that a goal's widening changes, and a budget refits at each point.
+
+        It also does the work of two other methods, so it goes where the user turns one of them off.
+        """
+        is_ruled_out = any(kind.is_disabled(demands) for kind in (RoundWithFeedback, CorrectBiases))
+        return super().is_wanted(demands) and not (demands.plan_is_revised or is_ruled_out)
 
 
 def refit(model: FloatModel, statistics: Statistics, plan: Plan) -> Plan:

@@ -4,7 +4,17 @@ from dataclasses import replace
 
 from quant.float_model import FloatModel
 from quant.measure.statistics import Statistics
+from quant.methods.method import Method
 from quant.plan.plan import Plan, ScaleGroup
+
+
+class CarryAccumulators(Method):
+    """Keeps a layer's sum wide where only one elementwise op, mean or softmax reads it."""
+
+    name, priority = "carry-accumulators", 410
+
+    def apply(self, statistics: Statistics, plan: Plan) -> Plan:
+        return wide_accumulators(statistics.model, statistics, plan)
 
 
 def wide_accumulators(model: FloatModel, statistics: Statistics, plan: Plan) -> Plan:

@@ -116,6 +116,10 @@ class Plan:
     def with_groups(self, revise: Callable[[ScaleGroup], ScaleGroup]) -> "Plan":
         return replace(self, groups=tuple(map(revise, self.groups)))
 
+    def retyped(self, dtypes: Mapping[str, str]) -> "Plan":
+        """With those dtypes for the groups whose first values they name."""
+        return self.with_groups(lambda g: replace(g, dtype=dtypes.get(g.names[0], g.dtype)))
+
     def _choices(self) -> dict[str, Mapping[str, Any]]:
         return {
             "type": {group.names[0]: group.type.text for group in self.groups},

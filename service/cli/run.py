@@ -36,7 +36,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from tosaq.model import Model, read_artifact, top1_percent
+    from tosaq.runtime.model import Model, read_artifact, top1_percent
 
     try:
         artifact = read_artifact(arguments.folder)

@@ -7,7 +7,7 @@ import numpy as np
 import tosaq
 from tests.lowering.tflite.bench import run_on_micro
 from tests.tensorflow_models import sqnr_db
-from tosaq.verify.artifact import Artifact
+from tosaq.runtime.artifact import Artifact
 
 _FLOAT_DB = 80
 _UNDER_PLAIN_DB = 6  # one bit, for what we round and the yardstick does not, such as loops' insides

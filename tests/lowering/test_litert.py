@@ -11,7 +11,7 @@ from lowering.tosa.legalize import legalize
 from tests.lowering import consumers
 from tests.lowering.bench import Bench
 from tests.tflite_files import LiteFile, options, run_on_litert
-from tosaq.verify.artifact import Artifact
+from tosaq.runtime.artifact import Artifact
 
 SHAPE = (1, 48, 48, 8)
 ONE_STEP = {"strideW": 1, "strideH": 1}

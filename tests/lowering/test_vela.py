@@ -19,8 +19,8 @@ from lowering.targets.vela import VelaSettings, compile_model, configure, with_i
 from tests.lowering.bench import Bench
 from tests.lowering.firmware.models import convolutions, ports_of
 from tests.tflite_files import LiteFile
-from tosaq.report import interface
-from tosaq.vela_options import VelaOptions
+from tosaq.compile.interface import interface
+from tosaq.options.vela import VelaOptions
 
 LAYERS = ['first "conv", \\é\n', "second/conv"]
 BOARD = """
@@ -193,7 +193,7 @@ def test_the_option_is_bounded_and_light():
     assert VelaOptions().model_dump() == dataclasses.asdict(VelaSettings())
     with pytest.raises(ValidationError):
         VelaOptions(ini=";" * 100_000)
-    script = "import sys, tosaq.vela_options; sys.exit('numpy' in sys.modules)"
+    script = "import sys, tosaq.options.vela; sys.exit('numpy' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", script]).returncode == 0
 
 

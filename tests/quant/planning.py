@@ -3,11 +3,11 @@
 import numpy as np
 
 from ir.evaluator import Evaluator
-from quant.effort import follow
 from quant.float_model import FloatModel
 from quant.measure.samples import Subset
 from quant.measure.statistics import Statistics
 from quant.methods.min_max import min_max
+from quant.methods.nearest_rounding import RoundWeights
 from quant.plan.materialize import materialize
 from quant.plan.plan import Plan, Policy
 
@@ -29,7 +29,7 @@ class Planned:
         return method(self.model, self.statistics, plan or self.first, **settings)
 
     def rounded(self, plan):
-        return follow({"round-weights": {}}, self.statistics, plan)
+        return RoundWeights().apply(self.statistics, plan)
 
     def outputs(self, graph):
         evaluator = Evaluator(graph)

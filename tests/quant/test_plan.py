@@ -6,7 +6,7 @@ from quant.plan.materialize import materialize
 from tests.graphs import build, conv
 from tests.quant.planning import Planned
 
-EVERY_METHOD = {name: {} for name in METHODS}
+EVERY_METHOD = [kind() for kind in METHODS]
 
 
 def cnn():

@@ -5,7 +5,7 @@ import numpy as np
 import tosaq
 from tests.lowering.consumers import run_reference
 from tests.tflite_files import LiteFile, options, run_on_litert
-from tosaq.verify.artifact import Artifact
+from tosaq.runtime.artifact import Artifact
 
 IMAGE = (1, 10, 10, 3)
 

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 import tosaq
-from quant.effort import METHODS
 from quant.measure.runner import Runner
-from quant.methods.equalization import equalization
+from quant.methods.equalization import EqualizeChannels, equalization
+from quant.methods.mse_ranges import LeastErrorRanges
 from tests.tflite_files import LiteFile, options, run_on_litert
 from tests.tosaq.models import (
     convert,
@@ -92,7 +92,7 @@ def test_least_error_clips_a_long_tail_and_a_rule_decides_by_layer(tmp_path):
 def test_the_simulation_agrees_with_the_reference_model(classifier, chosen, monkeypatch):
     graphs = []
     monkeypatch.setattr(
-        "tosaq.run.describe_layers", lambda graph, _: graphs.append(graph.clone()) or []
+        "tosaq.report.layers.describe_layers", lambda graph, _: graphs.append(graph.clone()) or []
     )
     result, samples = convert(classifier, **chosen), images(24, seed=5)
     simulated = [{"y": Runner(graphs[0]).run([sample[None]])[0]} for sample in samples]
@@ -128,7 +128,7 @@ def test_a_top1_goal_needs_labels_and_is_judged_on_the_half_that_it_did_not_see(
         classifier, images(48), {"max_top1_drop": 5}, evaluation=evaluation
     ).report
     found = report["verification"]
-    assert (found["data"], found["samples"], found["unseen_samples"]) == ("evaluation", 300, 150)
+    assert (found["data"], found["samples"], found["unseen_samples"]) == ("evaluation", 150, 150)
     assert found["top1"]["float"] == 100
     assert report["goal"]["met"]
     assert found["top1"]["quantized"] >= 95
@@ -185,10 +185,10 @@ def test_a_dead_layer_and_an_output_of_unlike_parts_are_named(tmp_path):
 
 
 def test_a_method_that_hurts_is_dropped_with_a_word(cnn, monkeypatch):
-    def starve(model, statistics, plan):
+    def starve(method, statistics, plan):
         return plan.with_groups(lambda g: replace(g, clipped=(-np.inf, g.observed[1] / 20)))
 
-    monkeypatch.setitem(METHODS, "least-error-ranges", starve)
+    monkeypatch.setattr(LeastErrorRanges, "apply", starve)
     result = convert(cnn)
     assert "'least-error-ranges' is left out" in warned(result)["method_dropped"]["detail"]
     assert judged(cnn, result) > judged(cnn, convert(cnn, effort="fast")) + 3
@@ -197,11 +197,11 @@ def test_a_method_that_hurts_is_dropped_with_a_word(cnn, monkeypatch):
 
 
 def test_a_method_that_changes_the_float_results_is_caught_in_any_job(cnn, monkeypatch):
-    def forget_a_source(model, statistics, plan):
-        plan = equalization(model, statistics, plan)
+    def forget_a_source(method, statistics, plan):
+        plan = equalization(statistics.model, statistics, plan)
         return replace(plan, factors=replace(plan.factors, sources=plan.factors.sources[1:]))
 
-    monkeypatch.setitem(METHODS, "equalize-channels", forget_a_source)
+    monkeypatch.setattr(EqualizeChannels, "apply", forget_a_source)
     result = convert(cnn, effort="fast", passes={"equalize-channels": "enabled"})
     assert "would change this model's float" in warned(result)["method_dropped"]["detail"]
     assert result.artifacts["model.tosa"] == convert(cnn, effort="fast").artifacts["model.tosa"]

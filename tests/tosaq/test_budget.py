@@ -6,7 +6,7 @@ from lowering.targets import TARGETS
 from lowering.targets.vela import VelaSettings, compile_model
 from tests.tflite_files import LiteFile, options
 from tests.tosaq.models import IMAGE, convert, images, judged, warned
-from tosaq.search.weight_paths import Path, crossing
+from tosaq.search.bisection import Path, first_enough
 
 U55 = {"target": "ethos-u55"}
 STEM, MIDDLE, HEAD = "net/stem/Conv2D", "net/middle/Conv2D", "y"
@@ -99,6 +99,14 @@ def test_the_options_of_a_point_run_the_job_at_that_point(heavy, smaller):
     point = report["budget"]["points"][1]
     again = tosaq.quantize(heavy, images(48), report["options"] | point["options"]).report
     assert again["budget"]["reached"].items() <= point.items()
+
+
+@pytest.mark.parametrize("target", ["tosa", "ethos-u55"])
+def test_the_chosen_point_is_the_shipped_file_whatever_the_passes_states(heavy, target):
+    chosen = {"target": target, "passes": {"clean-up-tosa": "fallback"}, "effort": "fast"}
+    budget = convert(heavy, max_flash_kib=25, **chosen).report["budget"]
+    (point,) = (point for point in budget["points"] if point["chosen"])
+    assert budget["reached"].items() <= point.items()
 
 
 def test_threads_change_nothing(heavy, smaller):
@@ -242,7 +250,7 @@ def test_senseless_options_are_refused(heavy, chosen):
 
 
 @pytest.mark.parametrize("power", [1, 8, 1 / 8])
-def test_crossing_finds_the_first_count_in_few_steps(power):
+def test_the_bisection_finds_the_first_count_in_few_steps(power):
     path = Path(200, 32, lambda count: None)
     for first in range(202):
         asked = set()
@@ -251,5 +259,5 @@ def test_crossing_finds_the_first_count_in_few_steps(power):
             asked.add(count)
             return np.sign(first - count) * abs(first - count) ** power
 
-        assert crossing(path, excess) == (first if first <= 200 else None)
+        assert first_enough(path.stops, excess) == (first if first <= 200 else None)
         assert len(asked - set(path.stops)) <= 8

@@ -12,8 +12,8 @@ from ir.rewrite import apply_rules, rewrites
 from tests.tflite_cases import CASES
 from tests.tflite_files import LiteFile
 from tests.tosaq.models import IMAGE, convert, images, judged, warned
+from tosaq import pipeline
 from tosaq.catalog import describe_passes
-from tosaq.stages import pipeline
 
 
 @pytest.fixture
@@ -147,7 +147,7 @@ def test_a_wrong_option_gets_one_sentence_at_its_field(cnn, given, fields):
     assert refusal.value.fields == fields
 
 
-@pytest.mark.parametrize("priority", [201, 405, 455, 515, 525, 595, 615])
+@pytest.mark.parametrize("priority", [202, 406, 455, 516, 526, 595, 615])
 def test_a_users_pass_keeps_its_priority_and_its_changes_reach_the_file(
     cnn, own_registry, priority
 ):

@@ -80,13 +80,12 @@ def test_the_interval_covers_the_true_figure_nineteen_times_in_twenty():
     assert wilson_interval(81, 263) == pytest.approx([25.53, 36.62], abs=0.01)  # Newcombe, 1998
 
 
-def test_without_evaluation_data_it_judges_32_samples_and_says_which(classifier, monkeypatch):
-    monkeypatch.setattr("tosaq.verify.verification._SECONDS_ON_SEEN_SAMPLES", 0)
-    report = tosaq.quantize(classifier, images(48), {"effort": "fast"}).report
+def test_without_evaluation_data_it_judges_32_samples_that_it_held_out(classifier):
+    report = tosaq.quantize(classifier, images(100), {"effort": "fast"}).report
     told = report["verification"]
-    assert (told["data"], told["samples"], told["top1"]) == ("calibration", 32, None)
-    assert told["agreement"]["percent"] > 50
-    assert "32 calibration samples" in report["verdict"]["detail"]
+    assert (told["data"], told["samples"], told["unseen_samples"]) == ("held_out", 32, 32)
+    assert told["top1"] is None and told["agreement"]["percent"] > 50
+    assert "32 held-out calibration samples" in report["verdict"]["detail"]
 
 
 def test_a_handful_gives_no_top1_and_no_grade(classifier, labels):
@@ -244,7 +243,7 @@ def test_a_goal_holds_for_every_output_or_for_those_that_it_names(tmp_path):
     path = file.save(tmp_path / "m", y, count)
     samples = {"x": rng.normal(size=(100, 16)), "step": np.arange(100)}
     goal = tosaq.quantize(path, samples, {"min_sqnr_db": 70}).report["goal"]
-    assert not goal["met"] and goal["worst_sqnr_db"] < 60 < 70 < goal["sqnr_db"]
+    assert not goal["met"] and goal["worst_sqnr_db"] < 60
     assert "weights set the limit" in goal["detail"]
     offered = int(goal["detail"].split("A goal of ")[1].split()[0])
     by_name = {"min_sqnr_db": {"y": offered, "next": 100}}

@@ -1,1 +1,1 @@
-"""Turns what users send, in the forms that they have it, into a model path and samples."""
+"""Turns the samples that users send into arrays, and divides them."""

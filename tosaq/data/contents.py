@@ -10,7 +10,7 @@ from ir.limits import Limits
 from tosaq.data import archives, columns
 from tosaq.data.columns import BadSamples, Column, Key, Note, some_of
 from tosaq.data.images import Images, is_image, reader_for
-from tosaq.data.preprocess import Preprocess
+from tosaq.options.preprocess import Preprocess
 
 _NPY = b"\x93NUMPY"
 

@@ -22,7 +22,7 @@ from ir.limits import Limits
 from ir.types import Array, Shape
 from tosaq.data.archives import head_of, new_file
 from tosaq.data.columns import BadSamples, Column, TooLarge, on_disk
-from tosaq.data.preprocess import Preprocess
+from tosaq.options.preprocess import Preprocess
 
 # Image.open would call a large photograph an attack, by a limit that is global to the process.
 _READERS: dict[bytes, type[ImageFile.ImageFile]] = {

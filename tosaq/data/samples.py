@@ -19,8 +19,8 @@ from tosaq.data.classes import label_by_folder
 from tosaq.data.columns import BadSamples, Column, Key, Note, TooLarge, some_of, squeezed
 from tosaq.data.contents import Contents, read_contents
 from tosaq.data.images import Images
-from tosaq.data.preprocess import Preprocess
 from tosaq.data.values import Extent, check_values, class_ids
+from tosaq.options.preprocess import Preprocess
 
 Data = str | os.PathLike[str] | bytes | Iterable[Any] | Callable[[], Iterable[Any]]
 Sample = tuple[Array, ...]

@@ -1,1 +1,1 @@
-"""Searches among plans, which judge each one by the real artifact that it gives."""
+"""Chooses among candidates, by what their real artifacts do on the select samples."""

@@ -1,4 +1,4 @@
-"""The pass `diagnose`: each layer's share of the error, and what widening it would gain."""
+"""The pass `diagnose`: each layer's share of the error, and what widening it might gain."""
 
 from typing import Any
 
@@ -7,42 +7,26 @@ import numpy as np
 from ir import ops
 from ir.types import TensorType
 from quant.measure.diagnosis import blame
-from quant.measure.statistics import Histogram
+from quant.measure.statistics import Histogram, Statistics
 from quant.plan.layers import Finding
 from quant.plan.plan import Plan
-from tosaq.search.trials import Trials
-from tosaq.search.widening import widened
 
 _SHOWN_BINS = 64
-_WORTH_A_TRIAL_DB = 2  # a smaller promise misleads nobody by much
-_MOST_TRIALS = 3  # seldom do more layers promise that much
 
 
-def diagnose(trials: Trials, plan: Plan) -> dict[str, Finding]:
-    """By the name of the first value of each group.
-
-    The estimates are of first order, which misses what a comparison or a clamp does. So every
-    large gain is tried on the real artifact and the lesser figure counts. Beyond a few trials,
-    none is promised.
-    """
-    found, values = blame(trials.statistics, plan), trials.model.values
+def diagnose(statistics: Statistics, plan: Plan) -> dict[str, Finding]:
+    """By the name of the first value of each group. The gains are estimates of first order."""
+    found, values = blame(statistics, plan), statistics.model.values
     shares = (found.from_rounding + found.from_weights) / found.total
     gains = -10 * np.log10((1 - found.from_rounding / found.total).clip(1e-4))
-    can_gain = np.array([g.dtype == "int8" and g.elements > 0 for g in plan.groups], bool)
-    promising = np.flatnonzero(can_gain & (gains > _WORTH_A_TRIAL_DB))
-    for place, index in enumerate(sorted(promising, key=lambda index: -gains[index])):
-        if place < _MOST_TRIALS and plan.groups[index].can_widen:
-            gains[index] = np.clip(trials.gain(widened(plan, {index}), plan), 0, gains[index])
-        else:
-            gains[index] = _WORTH_A_TRIAL_DB
-    histograms, findings = trials.statistics.under(plan.factors).histograms, {}
-    for index, group in enumerate(plan.groups):
+    histograms, findings = statistics.under(plan.factors).histograms, {}
+    for group, share, gain in zip(plan.groups, shares, gains, strict=True):
         seen = [histograms[name] for name in group.watched if name in histograms]
         if group.elements:
             name = next(n for n in group.names if not isinstance(values[n].op, ops.Const))
             findings[name] = Finding(
-                round(float(shares[index]), 5),
-                round(float(gains[index]), 2) + 0.0 if can_gain[index] else None,
+                round(float(share), 5),
+                round(float(gain), 2) + 0.0 if group.dtype == "int8" else None,
                 _saturation(seen, group.type) if seen else None,
                 _coarse(seen[0]) if seen else None,
             )

@@ -1,9 +1,9 @@
-"""An accuracy goal: whether a result meets it, and what to tell the user if it does not."""
+"""An accuracy goal, and whether a candidate is likely to meet it on the verdict's samples."""
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -11,11 +11,20 @@ from ir.errors import TosaqError
 from ir.graph import Graph
 from ir.types import Array
 from quant.float_model import results_of
+from quant.measure.samples import Subset
 from quant.measure.scores import ONE_SIDED, Scores
-from tosaq.job import Job, OwnGoal
-from tosaq.model import Model
-from tosaq.verify.artifact import Artifact
-from tosaq.verify.verification import Judgement
+from tosaq.compile.candidate import Candidate
+from tosaq.compile.job import Job, OwnGoal
+from tosaq.compile.samples import gives_one_row
+from tosaq.runtime.artifact import Artifact
+from tosaq.runtime.model import Model
+from tosaq.search.judge import Judge
+
+_SECONDS_OF_A_TRIAL = 1  # by the cost model; a search takes about ten trials
+NEEDS_LABELS = (
+    "max_top1_drop needs a model with one row of scores as its output, and evaluation data with "
+    "an array 'labels' of class ids."
+)
 
 
 @dataclass(frozen=True)
@@ -36,6 +45,8 @@ class Goal:
         for name in least.keys() - outputs:
             detail = f"min_sqnr_db names {name!r}, but the outputs are {outputs}."
             raise TosaqError("invalid_options", detail)
+        if job.options.max_top1_drop is not None and not gives_one_row(graph):
+            raise TosaqError("invalid_options", NEEDS_LABELS)
         return cls(least, job.options.max_top1_drop, job.own_goal)
 
     @property
@@ -65,59 +76,38 @@ class Goal:
         return bool(answer)
 
 
-def goal_section(
-    job: Job, goal: Goal, artifact: Artifact, judgement: Judgement, limit: str, int16_share: float
-) -> dict[str, Any]:
-    """Met only on samples that had no part in the plan, and by a margin for how few they are."""
-    scores = judgement.unseen or judgement.scores
-    detail = (
-        _shortfall(replace(goal, covers_parts=False), judgement, limit)
-        if goal.has_figures
-        else None
-    )
-    if detail is None and not goal.accepts(artifact, job):
-        detail = f"The goal is not met: your function refuses the most accurate model. {limit}"
-    if detail:
-        job.warn("goal_not_met", detail.strip())
-    whole = [column.part is None for column in scores.columns]
-    return {
-        "met": detail is None,
-        "sqnr_db": round(float(scores.sqnr_db[whole].mean()), 2),
-        "worst_sqnr_db": round(scores.worst_db, 2),
-        "int16_share": int16_share,
-        "detail": (detail or _as_met(goal, scores)).strip(),
-    }
+@dataclass(frozen=True)
+class GoalObjective:
+    goal: Goal
+    judge: Judge
+    _accepted: dict[Candidate, bool] = field(default_factory=dict)
 
+    def holds(self, candidate: Candidate) -> bool:
+        """The select samples must vouch for it alone too, as the others have been learned from."""
+        goal, compiler = self.goal, self.judge.compiler
+        if goal.has_figures:
+            if not goal.holds_on(self.judge.scores(candidate, self._samples), self._errors):
+                return False
+            if self._unseen and not goal.holds_on(self.judge.scores(candidate, self._unseen)):
+                return False
+        if goal.own and candidate not in self._accepted:
+            self._accepted[candidate] = goal.accepts(compiler.build(candidate).model, compiler.job)
+        return self._accepted.get(candidate, True)
 
-def _as_met(goal: Goal, scores: Scores) -> str:
-    place = int((spare := goal.spare_db(scores, 0)).argmin())
-    if spare[place] >= 0:
-        return "The goal is met."
-    found = f"{scores.columns[place]} has only {scores.sqnr_db[place]:.1f} dB"
-    return f"The goal is met by each output as a whole, but {found}."
+    def closeness(self, candidate: Candidate) -> float:
+        return self.goal.closeness(self.judge.scores(candidate, self._samples))
 
+    @cached_property
+    def _samples(self) -> Subset:
+        return self.judge.samples(_SECONDS_OF_A_TRIAL)
 
-def _shortfall(goal: Goal, judgement: Judgement, limit: str) -> str | None:
-    if (scores := judgement.unseen) is None:
-        return (
-            "The goal could not be judged, as no sample was left unseen. Send evaluation data, or "
-            "more calibration samples."
-        )
-    if goal.holds_on(scores):
-        return None
-    spare, start = goal.spare_db(scores), f"The goal is not met: on {scores.count} unseen samples"
-    if goal.holds_on(scores, errors=0):
-        limit = "Only the margin for so few samples is missing: send more evaluation data."
-    if spare.min() >= 0:
-        assured, drop = scores.assured_drop(), scores.assured_drop(0)
-        return (
-            f"{start} top-1 drops by {drop:.1f} points, or {assured:.1f} with its margin. {limit} "
-            f"A max_top1_drop of {math.ceil(assured * 10) / 10} would be met."
-        )
-    place = int(spare.argmin())
-    found, assured = scores.sqnr_db[place], scores.assured_db()[place]
-    offer = f" A goal of {math.floor(assured)} dB would be met there." * bool(assured >= 1)
-    return (
-        f"{start} {scores.columns[place]} has {found:.1f} dB, or {assured:.1f} with its margin. "
-        f"{limit}{offer}"
-    )
+    @cached_property
+    def _unseen(self) -> Subset:
+        select = set(self.judge.compiler.samples.splits.select.rows)
+        return replace(self._samples, rows=tuple(r for r in self._samples.rows if r in select))
+
+    @cached_property
+    def _errors(self) -> float:
+        """Room for the verdict's own margin, and for the luck of both draws of samples."""
+        share = len(self._samples) / max(len(self.judge.compiler.samples.splits.verdict), 1)
+        return ONE_SIDED * (math.sqrt(share) + math.sqrt(1 + share))

@@ -1,25 +1,18 @@
 """Chooses among the accuracy methods by what they do to the real artifact."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
 
-from quant.effort import PLAIN, Recipe, Settings, follow
+from quant.measure.samples import Subset
 from quant.measure.scores import Scores
-from quant.methods.min_max import min_max
-from quant.plan.plan import Plan
-from tosaq.search.trials import Trials
+from quant.methods.method import Demands, Method
+from tosaq.compile.candidate import Candidate
+from tosaq.search.judge import Judge
 
-_LEAST_TO_HOLD_OUT = 12  # so that three are left to judge on
 _NOTICEABLE_DB = 0.2  # another draw of the samples moves a figure by more
 # A few samples often lack the rare one that a bolder range saturates. Leads of two and three
 # standard errors, on 25 and 8 samples, turned into losses of 3 and 4 dB on unseen ones.
 _FEW_SAMPLES, _ERRORS_ON_FEW_SAMPLES = 32, 4
-_SLOW = ("round-with-feedback", "refit-weights")  # and they hardly change which ranges are best
-
-
-def _with(recipe: Recipe, name: str, settings: Settings | None) -> Recipe:
-    others = {key: each for key, each in recipe.items() if key != name}
-    return others if settings is None else others | {name: settings}
 
 
 def _is_better(scores: Scores, than: Scores, errors: float = 1) -> bool:
@@ -28,52 +21,40 @@ def _is_better(scores: Scores, than: Scores, errors: float = 1) -> bool:
     return gain > max(errors * error, _NOTICEABLE_DB)
 
 
-def rehearse(
-    recipe: Recipe,
-    alternatives: Mapping[str, Sequence[Settings | None]],
-    plan: Plan,
-    trials: Trials,
-) -> Recipe:
-    """Learns from three quarters of the samples, and keeps the settings that win on the rest."""
-    fit = trials.statistics.fit
-    if len(fit) < _LEAST_TO_HOLD_OUT:
-        return recipe
-    learning, held_out = fit.split(len(fit) - len(fit) // 4)
-    statistics = replace(trials.statistics, fit=learning)
-    trials = replace(trials, statistics=statistics, candidates=held_out, softens=True)
-    first = min_max(statistics.model, statistics, plan)
+def rehearse(candidate: Candidate, demands: Demands, judge: Judge, select: Subset) -> Candidate:
+    """Learns from the fit samples alone, and keeps the settings that win on the select ones."""
+    learning = replace(candidate.learning, sees_select=False)
 
-    def score(candidate: Recipe) -> Scores:
-        quick = {name: each for name, each in candidate.items() if name not in _SLOW}
-        return trials.scores(follow(quick, statistics, first))
+    def score(tried: Candidate) -> Scores:
+        quick = tuple(method for method in tried.recipe if not method.is_slow)
+        return judge.soft_scores(replace(tried, recipe=quick, learning=learning), select)
 
-    best = score(recipe)
+    best = score(candidate)
     errors = _ERRORS_ON_FEW_SAMPLES if best.count < _FEW_SAMPLES else 1
-    for name, options in alternatives.items():
-        for settings in options if name in recipe else ():
-            if _is_better(scores := score(_with(recipe, name, settings)), best, errors):
-                recipe, best = _with(recipe, name, settings), scores
-    return recipe
+    for method in candidate.recipe:
+        for other in method.alternatives():
+            if other is None and method.is_insisted_on(demands):
+                continue
+            if _is_better(
+                scores := score(tried := candidate.with_method(method, other)), best, errors
+            ):
+                candidate, best = tried, scores
+    return candidate
 
 
 def drop_what_hurts(
-    plan: Plan, recipe: Recipe, droppable: Sequence[str], trials: Trials
-) -> Iterator[tuple[Plan, Recipe, str, float]]:
-    """While the plan is worse than plain min/max, leaves out the method that costs the most.
+    candidate: Candidate, demands: Demands, judge: Judge, samples: Subset
+) -> Iterator[tuple[Candidate, Method, float]]:
+    """While it is worse than plain min/max, leaves out the method that costs the most.
 
-    Yields each new plan with its recipe, the method left out, and what that gained in decibels.
+    Yields each new candidate with the method left out, and what that gained in decibels.
     """
-    statistics, trials = trials.statistics, trials.softening()
-    first = min_max(statistics.model, statistics, plan)
-    ruled = {name: each for name, each in recipe.items() if name not in droppable}
-    plain, scores = (
-        trials.scores(follow({**PLAIN, **ruled}, statistics, first)),
-        trials.scores(plan),
-    )
-    while _is_better(plain, scores) and (left := [name for name in droppable if name in recipe]):
-        plans = {name: follow(_with(recipe, name, None), statistics, first) for name in left}
-        found = {name: trials.scores(each) for name, each in plans.items()}
-        worst = max(left, key=lambda name: found[name].worst_db)
+    kept = tuple(method for method in candidate.recipe if method.is_insisted_on(demands))
+    plain = judge.soft_scores(replace(candidate, recipe=kept), samples)
+    scores = judge.soft_scores(candidate, samples)
+    while _is_better(plain, scores) and (left := [m for m in candidate.recipe if m not in kept]):
+        found = {m: judge.soft_scores(candidate.with_method(m, None), samples) for m in left}
+        worst = max(left, key=lambda method: found[method].worst_db)
         gain, scores = found[worst].worst_db - scores.worst_db, found[worst]
-        recipe = _with(recipe, worst, None)
-        yield plans[worst], recipe, worst, gain
+        candidate = candidate.with_method(worst, None)
+        yield candidate, worst, gain

@@ -23,11 +23,11 @@ _COMPARISONS = ("EQUAL", "NOT_EQUAL", "GREATER", "GREATER_EQUAL", "LESS", "LESS_
 _NEED_SCALES = (*_COMPARISONS, "ADD", "SUB", "SQUARED_DIFFERENCE")
 
 
-def resolvers(selection: Selection) -> list[Any]:
+def resolvers(selection: Selection, default_kernels: bool = False) -> list[Any]:
     """Sets of kernels to try in turn, since some ops have no reference kernel."""
     used = {op.name for operators in selection.ops.values() for op in operators}
     plain = OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES
-    if not selection.is_quantized:
+    if default_kernels or not selection.is_quantized:
         return [OpResolverType.AUTO, plain]
     exact = [] if used & _WRONG_REFERENCE else [OpResolverType.BUILTIN_REF]
     return [*exact, plain, OpResolverType.AUTO]

@@ -29,12 +29,12 @@ def _or_failed() -> Iterator[None]:
 
 
 class LiteRtModel:
-    """Reference kernels for a quantized file, and XNNPACK on one thread for a float one.
+    """XNNPACK on one thread, but reference kernels for a quantized file unless `default_kernels`.
 
     Any number of threads may share it: each gets an interpreter, and so a stream, of its own.
     """
 
-    def __init__(self, selection: Selection, graph: Graph) -> None:
+    def __init__(self, selection: Selection, graph: Graph, default_kernels: bool = False) -> None:
         """`graph` is what `read` made of that part of the file. LiteRT is shown nothing else."""
         given = dict(zip(graph.input_names, graph.body.args, strict=True))
         self._fixed, self._names = selection.fixed, list(selection.inputs)
@@ -43,7 +43,7 @@ class LiteRtModel:
         self._input_types = [_port_type(tensor) for tensor in selection.inputs.values()]
         self._output_types = [_port_type(tensor) for tensor in selection.outputs.values()]
         self._output_shapes = [value.shape for value in graph.body.outputs]
-        self._resolvers = kernels.resolvers(selection)
+        self._resolvers = kernels.resolvers(selection, default_kernels)
         self._has_resources = any(map(selection.writes_variables, selection.ops[selection.main]))
         for op in (op for operators in selection.ops.values() for op in operators):
             if hazard := kernels.hazard(op):

@@ -23,7 +23,7 @@ def stored_files(service):
 
 
 def test_a_job_gives_the_librarys_artifacts_and_they_compute_the_model(steered, done):
-    from tosaq.verify.artifact import Artifact
+    from tosaq.runtime.artifact import Artifact
 
     files = steered.download(done)
     assert set(files) == {"model.tosa", "model.tosa.mlir", "model.scf.mlir", "report.json"}

@@ -9,8 +9,8 @@ from PIL import Image
 
 from ir.errors import TosaqError
 from ir.limits import Limits
-from tosaq.data.preprocess import Preprocess
 from tosaq.data.samples import Port, SampleSource
+from tosaq.options.preprocess import Preprocess
 
 PORT = Port("x", (1, 2, 3, 1), np.dtype("f4"))
 

@@ -6,8 +6,8 @@ from PIL import ExifTags, Image
 
 from ir.errors import TosaqError
 from ir.limits import Limits
-from tosaq.data.preprocess import Preprocess
 from tosaq.data.samples import Port, SampleSource
+from tosaq.options.preprocess import Preprocess
 
 PIXELS = np.random.default_rng(0).integers(1, 256, (4, 6, 3), "u1")
 GREY = PIXELS[..., 0]

@@ -11,7 +11,7 @@ import pytest
 
 from ir.errors import TosaqError
 from ir.limits import Limits
-from tosaq.data.models import locate_model
+from tosaq.formats.locate import locate_model
 
 TFLITE = b"\x1c\0\0\0TFL3" + bytes(range(64))
 POINTER = b"version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 1\n"

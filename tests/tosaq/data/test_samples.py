@@ -9,8 +9,8 @@ import pytest
 
 from ir.errors import TosaqError
 from ir.limits import Limits
-from tosaq.data.preprocess import Preprocess
 from tosaq.data.samples import Port, SampleSource
+from tosaq.options.preprocess import Preprocess
 
 X = np.random.default_rng(0).normal(size=(7, 4, 3, 1)).astype("f4")
 IDS = np.arange(14).reshape(7, 2)

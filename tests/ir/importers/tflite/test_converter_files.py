@@ -7,7 +7,7 @@ import tensorflow as tf
 import tosaq
 from tests.test_tflite_ops import sqnr_db
 from tests.tflite_files import run_on_litert
-from tosaq.verify.artifact import Artifact
+from tosaq.runtime.artifact import Artifact
 
 SHAPE = (1, 8, 8, 3)
 SAMPLES = np.random.default_rng(0).uniform(0, 1, (8, *SHAPE)).astype("float32")

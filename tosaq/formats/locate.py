@@ -1,0 +1,96 @@
+"""Finds the one model in an upload by its content, or says what to send instead."""
+
+import os
+import re
+from pathlib import Path
+
+from ir.errors import TosaqError
+from ir.limits import Limits
+from tosaq.data.archives import GIT_LFS, as_path, head_of, is_archive, unpack, walk
+from tosaq.formats import format_of
+
+_EXPECTED = "Send a .tflite file, or a SavedModel folder as zip, tar or tar.gz."
+_FROM_KERAS = (
+    "Export it with keras.models.load_model(path).export('saved_model'), and send that folder."
+)
+_POINTER = "a Git LFS pointer, not the file itself. Run `git lfs pull`, and send it again."
+_LENGTH = rb"[\x80-\xff]{0,4}[\x00-\x7f]"  # of a protobuf field
+_OTHER_FORMATS = {
+    re.escape(GIT_LFS): _POINTER,
+    rb"\x89HDF\r\n": f"a Keras HDF5 (.h5) file. {_FROM_KERAS}",
+    rb"\x08\x01\x12": (
+        "a saved_model.pb on its own. Send the whole SavedModel folder, with its variables/."
+    ),
+    rb"\x08[\x02-\x1f][\x12\x1a\x22\x28\x32\x3a]": (
+        "an ONNX model. Convert it to a SavedModel or a .tflite first, for example with onnx2tf."
+    ),
+    rb"\x0a" + _LENGTH + rb"\x0a" + _LENGTH + rb"[ -~]+\x12": (
+        "a frozen GraphDef (.pb), which does not name its inputs and outputs. Convert it with "
+        "tf.compat.v1.lite.TFLiteConverter.from_frozen_graph, and send the .tflite."
+    ),
+    rb"\x93NUMPY": "a NumPy array. Were the model and the calibration data swapped?",
+    rb"(?i)\s*<(!doctype|html)": "a web page, as a failed download leaves. Download it again.",
+}
+_TELLTALE_FILES = {
+    "model.weights.h5": f"a Keras (.keras) file. {_FROM_KERAS}",
+    "data.pkl": "a PyTorch file. Convert it to a .tflite first, for example with litert-torch.",
+    "saved_model.pbtxt": "a SavedModel in text form. Save it again without as_text.",
+}
+
+
+def locate_model(source: str | os.PathLike[str] | bytes, scratch: Path, limits: Limits) -> Path:
+    """The file or folder that one of the formats recognizes."""
+    path = as_path(source, "model", scratch)
+    if path.is_dir():
+        return _search(path, "folder")
+    if format_of(path):
+        return path
+    head = head_of(path)
+    if is_archive(head):
+        return _search(unpack(path, "model", scratch, limits), "archive")
+    if not head:
+        raise TosaqError("invalid_model", f"The model file is empty. {_EXPECTED}")
+    _refuse_other_format("The model", head)
+    raise TosaqError("invalid_model", f"The model file is of no known format. {_EXPECTED}")
+
+
+def _refuse_other_format(subject: str, head: bytes) -> None:
+    for pattern, description in _OTHER_FORMATS.items():
+        if re.match(pattern, head):
+            raise TosaqError("unsupported_format", f"{subject} is {description}")
+
+
+def _search(root: Path, container: str) -> Path:
+    def name(path: Path) -> str:
+        return repr(str(path.relative_to(root)))
+
+    files, _ = walk(root)
+    models = list(filter(format_of, dict.fromkeys(file.parent for file in files)))
+    if root in models:
+        models = [root]
+    others = [file for file in files if not any(map(file.is_relative_to, models))]
+    models += filter(format_of, others)
+    if len(models) > 1:
+        raise TosaqError(
+            "invalid_model",
+            f"The {container} holds {len(models)} models ({', '.join(map(name, models[:8]))}). "
+            "Send only the one to convert.",
+        )
+    if models:
+        (model,) = models
+        for file in files:
+            is_needed = file == model / "saved_model.pb" or file.parent == model / "variables"
+            if is_needed and head_of(file).startswith(GIT_LFS):
+                raise TosaqError("unsupported_format", f"{name(file)} is {_POINTER}")
+        return model
+    for file in files:
+        if file.name in _TELLTALE_FILES:
+            raise TosaqError("unsupported_format", f"The model is {_TELLTALE_FILES[file.name]}")
+    for file in files:
+        _refuse_other_format(f"{name(file)} in the {container}", head_of(file))
+    found = f"only {', '.join(map(name, files[:5]))}" if files else "no files"
+    raise TosaqError(
+        "invalid_model",
+        f"The {container} has no saved_model.pb and no .tflite: it holds {found}"
+        f"{' and more' if len(files) > 5 else ''}. {_EXPECTED}",
+    )

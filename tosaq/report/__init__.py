@@ -1,0 +1,1 @@
+"""Judges the finished model on samples that took no part in it, and writes report.json."""

@@ -1,0 +1,119 @@
+"""Compares an artifact with the model that the user sent, on the verdict's samples."""
+
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from ir.types import Array
+from quant.float_model import results_of
+from quant.measure.parts import parts_of
+from quant.measure.samples import Subset, fed_names
+from quant.measure.scores import Comparison, Scores, columns_of
+from tosaq.compile.compiler import Built
+from tosaq.compile.job import Job
+from tosaq.compile.samples import JobSamples
+from tosaq.formats.reference import IMPORTED_GRAPH, Reference
+from tosaq.report.confirmation import confirm
+from tosaq.report.figures import figures
+from tosaq.runtime.artifact import Arrays, Artifact
+from tosaq.runtime.comparing import compare_on
+
+_SATURATING_REACH, _SATURATING_SHARE = 2, 0.25  # times the calibration data's peak; of the samples
+_SAMPLES_FOR_PEAKS = 32
+
+
+@dataclass(frozen=True, eq=False)
+class Verifier:
+    """What it finds goes into the report, and never into a choice."""
+
+    data: JobSamples
+    _non_finite: set[str] = field(default_factory=set)
+
+    @property
+    def job(self) -> Job:
+        return self.data.job
+
+    @property
+    def samples(self) -> Subset:
+        return self.data.splits.verdict
+
+    @cached_property
+    def _reference(self) -> Reference:
+        job = self.job
+        return Reference(self.data.source, self.samples, job.warn, job.backend.runs_on_litert)
+
+    def scores(self, artifact: Artifact) -> Scores:
+        graph, labels, truth = (
+            self.data.source.graph,
+            self.data.splits.labels,
+            self._reference.truth,
+        )
+        columns = columns_of(results_of(graph), parts_of(graph))
+
+        def compare(row: int, found: Arrays) -> Comparison:
+            wanted = truth(row)
+            self._non_finite.update(k for k, x in wanted.items() if not np.isfinite(x).all())
+            return Comparison.of(wanted, found, columns)
+
+        rows = compare_on(self.samples, artifact, compare, self.job.workers, "verify")
+        return Scores(columns, rows, None if labels is None else labels[list(self.samples.rows)])
+
+    def verify(self, built: Built) -> tuple[dict[str, Any], Scores | None]:
+        """The report's `verification`, and the scores behind it."""
+        job, samples, splits, source = self.job, self.samples, self.data.splits, self.data.source
+        section: dict[str, Any] = {
+            "artifact": built.model.name,
+            "reference": self._reference.name if samples else IMPORTED_GRAPH,
+            "data": splits.verdict_data,
+            "samples": len(samples),
+            "unseen_samples": splits.unseen,
+            "streamed": bool(source.graph.states),
+            "reference_model_samples": min(len(samples), 1),
+            "import_check": None,
+        }
+        if not samples:
+            return section | figures(job, source.graph, None), None
+        _ = built.tosa.runner
+        with ThreadPoolExecutor(1) as beside:  # Arm's model works in a process of its own
+            first, is_integer = samples.source[samples.rows[0]], built.context.candidate.is_integer
+            confirmed = beside.submit(confirm, built.tosa, first, is_integer)
+            if section["reference"] == IMPORTED_GRAPH and job.options.import_check:
+                job.reporter.progress("check-import", 0, 1)
+                section["import_check"] = self._reference.check_import()
+            scores = self.scores(built.model)
+            confirmed.result()
+        self._warn_about_samples()
+        return section | figures(job, source.graph, scores), scores
+
+    def _warn_about_samples(self) -> None:
+        job, splits = self.job, self.data.splits
+        for name in sorted(self._non_finite):
+            detail = f"The source model gives NaN or infinity in {name!r} for some samples."
+            job.warn(
+                "non_finite_output", f"{detail} Codes cannot hold those; check the data.", name
+            )
+        if isinstance(asked := job.options.verify_samples, int) and asked > len(self.samples):
+            detail = (
+                f"verify_samples is {asked}, but only {len(self.samples)} are left to judge on."
+            )
+            job.warn("fewer_samples_judged", f"{detail} Send more, or evaluation data.")
+        if splits.verdict_data != "evaluation" or not splits.fit:
+            return
+        seen, unseen = (_peaks(each) for each in (splits.fit, self.samples))
+        names = fed_names(self.data.source.graph)
+        for name, reach, peaks in zip(names, seen.max(1), unseen, strict=True):
+            if np.mean(peaks > _SATURATING_REACH * reach) >= _SATURATING_SHARE:
+                detail = (
+                    f"The evaluation data reaches {peaks.max():.3g} in {name!r}, but the "
+                    f"calibration data only {reach:.3g}. Prepare both in the same way."
+                )
+                job.warn("inputs_saturate", detail, name)
+
+
+def _peaks(samples: Subset) -> Array:
+    """[input, sample], of the first samples. Ids have no range to pass."""
+    some = (samples.source[row] for row in samples.rows[:_SAMPLES_FOR_PEAKS])
+    return np.array([[np.abs(x).max() * (x.dtype.kind == "f") for x in each] for each in some]).T

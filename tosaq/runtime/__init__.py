@@ -1,0 +1,1 @@
+"""Runs a converted model, in a job and for its user afterwards."""
