@@ -107,10 +107,13 @@ def _run(stages: Stages) -> Result:
         are_unseen = bool(samples.splits.unseen)
         reached = goal_section(job, goal, built.model, scores, are_unseen, choice.goal_limit)
         reached["int16_share"] = share
-    publish("model.tosa.mlir", text := write_mlir(built.lowered))
+    publish("model.tosa.mlir", text := write_mlir(built.lowered, built.ports))
     changes = stages.changes
     built.run_passes(built.lowered, IN_TOSA, END)
-    publish("model.scf.mlir", write_mlir(built.lowered) if stages.changes > changes else text)
+    publish(
+        "model.scf.mlir",
+        write_mlir(built.lowered, built.ports) if stages.changes > changes else text,
+    )
 
     job.reporter.progress("compile", 0, 1)
     product = choice.candidate.backend.compile(built.model)

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from service.cli.terminal import Rows
 from tosaq import Limits
-from tosaq.data.project import Project, read_project
+from tosaq.project.parts import Project, read_project
 
 PARTS = ("model", "calibration", "evaluation")
 

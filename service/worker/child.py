@@ -75,7 +75,7 @@ class Inspect(Task):
 
 class Survey(Task):
     def do(self, parent: Connection) -> None:
-        from tosaq.data.survey import survey_project, survey_samples
+        from tosaq.project.survey import survey_project, survey_samples
 
         match list(self.uploads.items()):
             case [("calibration" | "evaluation" as role, upload)]:

@@ -81,7 +81,7 @@ def test_the_interval_covers_the_true_figure_nineteen_times_in_twenty():
 
 
 def test_without_evaluation_data_it_judges_32_samples_that_it_held_out(classifier):
-    report = tosaq.quantize(classifier, images(100), {"effort": "fast"}).report
+    report = tosaq.quantize(classifier, images(100)).report
     told = report["verification"]
     assert (told["data"], told["samples"], told["unseen_samples"]) == ("held_out", 32, 32)
     assert told["top1"] is None and told["agreement"]["percent"] > 50

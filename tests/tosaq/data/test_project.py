@@ -8,7 +8,7 @@ import pytest
 
 from tests.service.tiny import MODEL
 from tosaq import Limits, TosaqError
-from tosaq.data.project import read_project
+from tosaq.project.parts import read_project
 
 
 def zipped(name, content):

@@ -7,9 +7,9 @@ from typing import Any, Literal
 from ir.errors import TosaqError
 from ir.limits import Limits
 from tosaq.data.archives import head_of, is_archive, unpack
-from tosaq.data.preprocess import Preprocess
-from tosaq.data.project import read_project
 from tosaq.data.samples import SampleSource
+from tosaq.options.preprocess import Preprocess
+from tosaq.project.parts import read_project
 
 Role = Literal["calibration", "evaluation"]
 _ROLES: tuple[Role, ...] = ("calibration", "evaluation")

@@ -16,7 +16,7 @@ from ir.errors import TosaqError
 from ir.limits import Limits
 from tosaq.data.archives import walk
 from tosaq.data.images import is_image
-from tosaq.data.models import locate_model
+from tosaq.formats.locate import locate_model
 
 # The words of a name that give its role, the surest first.
 _WORDS = {
