@@ -10,10 +10,11 @@ from lowering.tflite import LiteFile, write_tflite
 from lowering.tosa.cleanup import clean_up
 from lowering.tosa.flatbuffer import write_flatbuffer
 from lowering.tosa.legalize import legalize
-from quant.effort import EFFORTS, follow
+from quant.effort import follow, recipe_for
 from quant.float_model import FloatModel
 from quant.measure.samples import Subset, initial_states, streamed_states, with_states
 from quant.measure.statistics import Statistics
+from quant.methods.method import Demands
 from quant.methods.min_max import min_max
 from quant.plan.materialize import materialize, store_constants
 from quant.plan.plan import Plan, Policy
@@ -53,7 +54,7 @@ class Shipped:
         self.statistics = Statistics(self.model, fit)
         first = Plan(Policy(capabilities=self.target.capabilities, **policy))
         first = min_max(self.model, self.statistics, first, lambda *w: self.warnings.append(w))
-        recipe = {name: {} for name in EFFORTS["balanced"].methods}
+        recipe = recipe_for(Demands())
         self.plan = follow(recipe, self.statistics, first)
         graph = materialize(self.model, self.plan)
         store_constants(graph, self.plan)
