@@ -59,6 +59,7 @@ U55 = replace(
     has_any_resize=False,
     has_int16_tables=False,
     has_any_shift=False,
+    has_division=False,
     has_narrowing_cast=False,
     most_stride=limits.U55_MAX_STRIDE,
     takes_transpose=limits.u55_takes_transpose,

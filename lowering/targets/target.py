@@ -30,6 +30,7 @@ class Target:
     has_any_resize: bool = True  # or only nearest, by 2, 4 or 8, of one image
     has_int16_tables: bool = True  # or they are used only where int16 was asked for
     has_any_shift: bool = True  # or only on int32, and one to the right always rounds
+    has_division: bool = True
     has_narrowing_cast: bool = True  # from int32
     most_stride: float = math.inf  # of a convolution, and of a pool that pads
     takes_transpose: Callable[[TensorType, Shape], bool] = lambda type, order: True

@@ -14,7 +14,7 @@ _UNDER_PLAIN_DB = 6  # one bit, for what we round and the yardstick does not, su
 _ENOUGH_DB = {"int8": 30, "int16x8": 40}  # a yardstick above this has had luck
 _EFFORT_SLACK_DB = 1.5
 _LOWER_EFFORT = {"balanced": "fast", "best": "balanced"}
-_U55_LACKS = {"truth values", "gather", "division", "branches", "volumes"}
+_U55_LACKS = {"truth values", "gather", "branches", "volumes"}
 _LACKS = {
     ("ethos-u55", "int8"): _U55_LACKS,
     ("ethos-u55", "int16x8"): _U55_LACKS | {"products", "argmax"},

@@ -84,7 +84,6 @@ def against_a_summary(net, x):
 
 
 def ratio(net, x):
-    net.needs.add("division")
     divisor = net.rounded(1 + tf.abs(net.project(x, net.pick(1, x.shape[-1]))))
     return net.rounded(x / divisor)
 

@@ -12,7 +12,7 @@ from ir.types import TensorType, quantized
 from lowering.targets import TARGETS, vela
 from lowering.tosa.dry_run import check_target
 from lowering.tosa.legalize import legalize
-from tests.lowering.bench import CODES, Bench
+from tests.lowering.bench import CODES, MIXES, Bench
 from tests.lowering.test_targets import NO_PADDING, NPUS, layer, lookup, unary
 
 U55 = "ethos-u55"
@@ -218,6 +218,20 @@ def test_prelu_rounds_once(kind):
         bench.case(ops.Prelu(), bench.input((1, 9, 3, 4), kind), alpha, out="int8")
     bench.check()
     assert bench.kinds().count("depthwise_conv2d") == (3 if kind == "int8" else 0)
+
+
+@pytest.mark.parametrize(("kind", "result"), MIXES)
+def test_a_u55_divides_by_a_reciprocal(kind, result):
+    bench = Bench(target=U55)
+    x = bench.input((6, 40), kind)
+    for shape, low, high in [((6, 40), 0.05, 3), ((6, 1), -3, -2), ((40,), -1, 1)]:
+        y = bench.input(shape, kind, low, high)
+        bench.case(ops.Div(), x, y, out=bench.type_for((), result, -4, 4), steps=0.55)
+    # A divisor of zero counts as one step.
+    zero = bench.feed([0], quantized((1,), kind, 2.0))
+    bench.expect(bench.b.emit(ops.Div(), x, zero, like=x.type), bench.reals[x] / 2)
+    bench.check()
+    assert cost(bench)["cycles"] > 0
 
 
 def test_averages_onto_another_scale():

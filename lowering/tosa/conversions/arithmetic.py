@@ -15,7 +15,10 @@ from lowering.tosa.fixed_point import (
     cast,
     centered,
     in_units,
+    leading_zeros,
+    multiply,
     reach,
+    reciprocal,
     requantize,
     rescale,
     shift_left,
@@ -66,20 +69,42 @@ def product(b: TosaBuilder, op: ops.Mul, xs: Operands, out: TensorType) -> Value
 
 
 def divide(b: TosaBuilder, op: ops.Div, xs: Operands, out: TensorType) -> Value:
-    """Long division. A divisor of zero counts as one step."""
+    """A divisor of zero counts as one step."""
     x, y = xs
     bits = 30 - (reach(x.type) - 1).bit_length()
-    top, bottom = shift_left(b, centered(b, x), bits), nonzero(b, centered(b, y))
-    quotient = b.elementwise("intdiv", [top, bottom], INT32)
     factor = x.type.scale / y.type.scale / out.scale / 2**bits
-    more = min(math.ceil(math.log2(factor)) + 5, 15)  # for 5 bits beyond the result's step
-    if more > 0:
-        rest = shift_left(b, b.sub(top, b.mul(quotient, bottom)), more)
-        edge = 2 ** (30 - more)
-        whole = shift_left(b, b.clamp(quotient, -edge, edge), more)
-        quotient = b.add(whole, b.elementwise("intdiv", [rest, bottom], INT32))
-        factor /= 2**more
-    return rescale(b, quotient, factor, out)
+    more = min(max(math.ceil(math.log2(factor)) + 5, 0), 15)  # for 5 bits beyond the result's step
+    method = _long_division if b.target.has_division else _division_by_reciprocal
+    quotient = method(b, shift_left(b, centered(b, x), bits), centered(b, y), more)
+    return rescale(b, quotient, factor / 2**more, out)
+
+
+def _long_division(b: TosaBuilder, top: Value, bottom: Value, more: int) -> Value:
+    """top / bottom with `more` fraction bits, saturating near 2**30."""
+    bottom = nonzero(b, bottom)
+    quotient = b.elementwise("intdiv", [top, bottom], INT32)
+    if not more:
+        return quotient
+    rest = shift_left(b, b.sub(top, b.mul(quotient, bottom)), more)
+    edge = 2 ** (30 - more)
+    whole = shift_left(b, b.clamp(quotient, -edge, edge), more)
+    return b.add(whole, b.elementwise("intdiv", [rest, bottom], INT32))
+
+
+def _division_by_reciprocal(b: TosaBuilder, top: Value, bottom: Value, more: int) -> Value:
+    """The same without INTDIV or a comparison: the divisor is split into mantissa and exponent."""
+    sign = b.add(b.mul(b.clamp(bottom, -1, 0), 2), 1)
+    size = b.clamp(b.mul(bottom, sign), 1)
+    zeros = leading_zeros(b, size)
+    inverse = reciprocal(b, shift_left(b, size, b.sub(zeros, 1)), steps=3)
+    quotient = multiply(b, top, b.mul(inverse, sign), 30)  # 2**(31 - zeros) times too large
+    excess = b.sub(31 - more, zeros)
+    if not more:
+        return shift_right(b, quotient, excess)
+    lack = b.clamp(b.sub(0, excess), 0)
+    edge = shift_left(b, b.scalar(1, lack), b.sub(30, lack))
+    quotient = b.apply(ops.Maximum(), b.apply(ops.Minimum(), quotient, edge), b.sub(0, edge))
+    return shift_right(b, shift_left(b, quotient, lack), b.clamp(excess, 0))
 
 
 def prelu(b: TosaBuilder, op: Op, xs: Operands, out: TensorType) -> Value:
