@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import subprocess
 import sys
 import tempfile
@@ -23,6 +24,10 @@ from lowering.targets.vela_truth_values import hide_truth_values, restore_truth_
 __all__ = ["Compiled", "VelaSettings", "compile_model", "configure", "estimate", "with_interface"]
 
 _DEFAULTS = VelaSettings()
+# These come from outside, as when memory runs out. On a model that it cannot take, Vela exits or
+# faults by itself.
+_KILLS = (signal.SIGKILL, signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
+_ATTEMPTS = 3
 
 
 class Estimate(TypedDict):
@@ -116,14 +121,7 @@ def _run(model: bytes, accelerator: str, configuration: Configuration) -> tuple[
         folder = Path(name)
         (folder / "model").write_bytes(model)
         (folder / "request.json").write_text(json.dumps(request))
-        done = subprocess.run(
-            [sys.executable, "-P", "-S", vela_process.__file__],
-            cwd=folder,
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            encoding="utf-8",
-            errors="replace",
-        )
+        done = _run_until_not_killed(folder)
         if done.returncode:
             raise TosaqError(
                 "unsupported_on_target",
@@ -132,6 +130,25 @@ def _run(model: bytes, accelerator: str, configuration: Configuration) -> tuple[
             )
         figures = json.loads((folder / "figures.json").read_bytes())
         return (folder / "compiled").read_bytes(), figures, done.stdout + "\n"
+
+
+def _run_until_not_killed(folder: Path) -> subprocess.CompletedProcess[str]:
+    for _ in range(_ATTEMPTS):
+        done = subprocess.run(
+            [sys.executable, "-P", "-S", vela_process.__file__],
+            cwd=folder,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            encoding="utf-8",
+            errors="replace",
+        )
+        if -done.returncode not in _KILLS:
+            return done
+    raise TosaqError(
+        "crashed",
+        f"Vela's process was killed {_ATTEMPTS} times, by {signal.Signals(-done.returncode).name}. "
+        "It did not refuse the model: the machine may be short of memory. Run the job again.",
+    )
 
 
 def _complaint(done: subprocess.CompletedProcess[str]) -> str:

@@ -14,7 +14,7 @@ from ir import ops
 from ir.errors import TosaqError
 from lowering.firmware.arena import offline_plan
 from lowering.firmware.model_file import op_name, read_model
-from lowering.targets import TARGETS
+from lowering.targets import TARGETS, vela_process
 from lowering.targets.vela import VelaSettings, compile_model, configure, with_interface
 from tests.lowering.bench import Bench
 from tests.lowering.firmware.models import convolutions, ports_of
@@ -195,6 +195,31 @@ def test_the_option_is_bounded_and_light():
         VelaOptions(ini=";" * 100_000)
     script = "import sys, tosaq.options.vela; sys.exit('numpy' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", script]).returncode == 0
+
+
+@pytest.mark.parametrize(
+    ("name", "deaths", "code"),
+    [("SIGKILL", 2, None), ("SIGTERM", 3, "crashed"), ("SIGABRT", 1, "unsupported_on_target")],
+)
+def test_a_killed_vela_runs_again_and_one_that_aborts_has_refused(
+    tmp_path, monkeypatch, name, deaths, code
+):
+    script = tmp_path / "mortal.py"
+    script.write_text(
+        "import os, runpy, signal\n"
+        f"if len(os.listdir({str(tmp_path)!r})) <= {deaths}:\n"
+        f"    open(f'{tmp_path}/{{os.getpid()}}', 'w').close()\n"
+        f"    signal.raise_signal(signal.{name})\n"
+        f"runpy.run_path({vela_process.__file__!r}, run_name='__main__')"
+    )
+    monkeypatch.setattr(vela_process, "__file__", str(script))
+    if code is None:
+        assert compile_model(convolutions(), TARGETS["ethos-u55"]).cycles > 0
+        return
+    with pytest.raises(TosaqError) as refusal:
+        compile_model(convolutions(), TARGETS["ethos-u55"])
+    assert refusal.value.code == code
+    assert ("another target" in refusal.value.detail) == (code != "crashed")
 
 
 def test_vela_ends_with_a_job_that_is_killed(tmp_path):
