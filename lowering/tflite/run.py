@@ -1,43 +1,56 @@
-"""Runs a file that we wrote on LiteRT."""
+"""Runs a file that we wrote on LiteRT or on TFLite Micro."""
 
-from collections.abc import Sequence
-from typing import Any
+import threading
+import weakref
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
-import numpy as np
-from ai_edge_litert.interpreter import Interpreter, OpResolverType
-
+from ir.errors import TosaqError
+from ir.tflite_process import KernelFailure, Kernels, LiteProcess
 from ir.types import Array
+
+_MOST_PROCESSES = 8  # each takes about 50 MB
+
+
+class _Pool:
+    """Starting a process takes longer than most trials, so the files that are alive share them."""
+
+    def __init__(self) -> None:
+        self._idle: list[LiteProcess] = []
+        self._room = threading.Semaphore(_MOST_PROCESSES)
+
+    @contextmanager
+    def process(self) -> Iterator[LiteProcess]:
+        with self._room:
+            try:
+                borrowed = self._idle.pop()
+            except IndexError:
+                borrowed = LiteProcess()
+            try:
+                yield borrowed
+            finally:
+                self._idle.append(borrowed)
+
+
+_shared = weakref.WeakValueDictionary[str, _Pool]()
 
 
 class LiteFile:
-    """Any number of threads may run it: each borrows an interpreter of its own.
-
-    The `reference` kernels are those that TFLite Micro has too. The default ones, which include
-    XNNPACK, are much faster and may round otherwise.
-    """
+    """Any number of threads may run it. A kernel that aborts ends in a TosaqError."""
 
     def __init__(self, content: bytes, reference: bool = False) -> None:
-        self._content = content
-        self._kernels = OpResolverType.BUILTIN_REF if reference else OpResolverType.AUTO
-        self._idle: list[tuple[Any, list[Any], list[Any]]] = []
-
-    def _start(self) -> tuple[Any, list[Any], list[Any]]:
-        lite = Interpreter(
-            model_content=self._content, num_threads=1, experimental_op_resolver_type=self._kernels
-        )
-        lite.allocate_tensors()
-        return lite, lite.get_input_details(), lite.get_output_details()
+        self._content, self._pool = content, _shared.setdefault("pool", _Pool())
+        self._kernels: Kernels = "reference" if reference else "default"
 
     def run(self, inputs: Sequence[Array]) -> list[Array]:
         """One sample. Both sides are what the ports store, in the graph's order."""
         try:
-            borrowed = self._idle.pop()
-        except IndexError:
-            borrowed = self._start()
-        lite, into, out = borrowed
-        for port, stored in zip(into, inputs, strict=True):
-            lite.set_tensor(port["index"], np.reshape(stored, port["shape"]))
-        lite.invoke()
-        results = [lite.get_tensor(port["index"]) for port in out]
-        self._idle.append(borrowed)
-        return results
+            with self._pool.process() as process:
+                return process.run(self._content, self._kernels, list(inputs))
+        except KernelFailure as failure:
+            runtime = "TFLite Micro" if self._kernels == "micro" else "LiteRT"
+            detail = (
+                f"{runtime} cannot run model.tflite on one of the samples: {failure}. Check the "
+                "samples for blank or extreme ones, or choose another target, such as c."
+            )
+            raise TosaqError("verification_failed", detail) from None

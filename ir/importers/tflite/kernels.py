@@ -33,6 +33,12 @@ def resolvers(selection: Selection, default_kernels: bool = False) -> list[Any]:
     return [*exact, plain, OpResolverType.AUTO]
 
 
+def may_abort(op: Operator) -> bool:
+    """The reference kernel of an 8-bit softmax does, on a row of 512 or more equal scores."""
+    is_wide = op.name == "SOFTMAX" and op.outputs[0].shape[-1:] >= (512,)
+    return is_wide and op.outputs[0].dtype in ("int8", "uint8")
+
+
 def hazard(op: Operator) -> str | None:
     """Why LiteRT must not be given the op, if so."""
     if op.name in _ANY_TYPES:

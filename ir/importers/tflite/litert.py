@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
-from ai_edge_litert.interpreter import Interpreter
+from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
 from ir import ops
 from ir.errors import TosaqError
@@ -16,6 +16,7 @@ from ir.graph import Graph, Value
 from ir.importers.tflite import kernels
 from ir.importers.tflite.file import Subgraph, Tensor
 from ir.importers.tflite.selection import Selection
+from ir.tflite_process import KernelFailure, LiteProcess
 from ir.tflite_writer import pack
 from ir.types import Array, Shape, TensorType, quantized
 
@@ -24,7 +25,7 @@ from ir.types import Array, Shape, TensorType, quantized
 def _or_failed() -> Iterator[None]:
     try:
         yield
-    except (RuntimeError, ValueError, TypeError, MemoryError) as error:
+    except (RuntimeError, ValueError, TypeError, MemoryError, KernelFailure) as error:
         raise _failure(" ".join(str(error).split())[:300].rstrip(".")) from None
 
 
@@ -45,7 +46,8 @@ class LiteRtModel:
         self._output_shapes = [value.shape for value in graph.body.outputs]
         self._resolvers = kernels.resolvers(selection, default_kernels)
         self._has_resources = any(map(selection.writes_variables, selection.ops[selection.main]))
-        for op in (op for operators in selection.ops.values() for op in operators):
+        used = [op for operators in selection.ops.values() for op in operators]
+        for op in used:
             if hazard := kernels.hazard(op):
                 raise _failure(f"{op.name} at {op.layer!r} {hazard}")
         with _or_failed():
@@ -54,6 +56,8 @@ class LiteRtModel:
             )
             self._content = packer.content()
         self._inputs, self._outputs = packer.inputs, packer.outputs
+        self._file_outputs = list(dict.fromkeys(packer.outputs))
+        self._may_abort = any(kernels.may_abort(op) for op in used)
         self._threads = threading.local()
         self._choosing, self._has_chosen = threading.Lock(), False
 
@@ -81,6 +85,25 @@ class LiteRtModel:
 
     @_or_failed()
     def _invoke(self, inputs: Sequence[Array], fresh: bool) -> list[Array]:
+        ports = zip(self._input_types, self._shapes, inputs, strict=True)
+        stored = [type.encode(real).reshape(shape) for type, shape, real in ports]
+        is_risky = self._may_abort and self._resolvers[0] == OpResolverType.BUILTIN_REF
+        outputs = self._in_a_child(stored, fresh) if is_risky else self._here(stored, fresh)
+        results = zip(outputs, self._output_types, self._output_shapes, strict=False)
+        return [type.decode(x).reshape(shape) for x, type, shape in results]
+
+    def _in_a_child(self, stored: list[Array], fresh: bool) -> list[Array]:
+        if not hasattr(self._threads, "process") or (fresh and self._has_resources):
+            self._threads.process = LiteProcess()
+        try:
+            outputs = self._threads.process.run(self._content, "reference", stored, fresh)
+        except KernelFailure:
+            if not fresh:  # the stream's state has ended with the process
+                raise
+            outputs = self._threads.process.run(self._content, "default", stored)
+        return [outputs[self._file_outputs.index(index)] for index in self._outputs]
+
+    def _here(self, stored: list[Array], fresh: bool) -> list[Array]:
         lite = getattr(self._threads, "interpreter", None)
         if lite is None or (fresh and self._has_resources):  # nothing else resets those
             lite = Interpreter(
@@ -92,12 +115,10 @@ class LiteRtModel:
             self._threads.interpreter, fresh = lite, True
         if fresh:
             lite.reset_all_variables()
-        ports = zip(self._inputs, self._input_types, self._shapes, inputs, strict=True)
-        for index, type, shape, real in ports:
-            lite.set_tensor(index, type.encode(real).reshape(shape))
+        for index, x in zip(self._inputs, stored, strict=True):
+            lite.set_tensor(index, x)
         lite.invoke()
-        results = zip(self._outputs, self._output_types, self._output_shapes, strict=False)
-        return [type.decode(lite.get_tensor(i)).reshape(shape) for i, type, shape in results]
+        return [lite.get_tensor(index) for index in self._outputs]
 
 
 def _failure(cause: str) -> TosaqError:
