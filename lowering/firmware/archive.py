@@ -32,6 +32,10 @@ def firmware_zip(
     fields = {
         "runs_on": runtime.name,
         "arena_alignment": runtime.arena_alignment,
+        "larger_arenas": "".join(
+            f"#elif {case}\n#define TOSAQ_ARENA_BYTES {size}\n"
+            for case, size in runtime.larger_arenas.items()
+        ),
         "program": program,
         "sources": " ".join(["model.c", *sources]),
         "declarations": _joined([part.declarations for part in every_part]),

@@ -1,6 +1,7 @@
 """How large an arena TFLite Micro needs for a model."""
 
-from collections.abc import Iterator
+import itertools
+from collections.abc import Iterator, Sequence, Set
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,25 +9,36 @@ import numpy as np
 
 from lowering.firmware.model_file import (
     NPU_OP,
+    aligned,
     dtype_of,
-    element_count,
     indices,
     op_name,
     operators,
     tensor_bytes,
 )
+from lowering.firmware.scratch import USUAL_KERNELS, Kernels, scratch_bytes
+
+Buffer = tuple[int, int, int]
+"""Its size, and the first and the last step of its life."""
 
 PLAN_HEADER = 3  # the words of an offline plan before its offsets; the last counts those
-_ALIGNMENT = 16
 
-# Micro's own records, rounded up from what its reference kernels take on a 64-bit host.
-_BYTES_A_MODEL, _BYTES_A_TENSOR, _BYTES_A_PORT, _BYTES_AN_OP = 2048, 32, 160, 320
-_BYTES_A_CHANNEL = 8  # a multiplier and a shift
-_BYTES_TO_PLAN_A_TENSOR = 96  # borrowed from the activations' space, before the first inference
-_BYTES_TO_PREPARE_A_CHANNEL = 16  # likewise, for the zero points of weights and biases
-_TABLE_BYTES = {"SOFTMAX": 2112, "UNIDIRECTIONAL_SEQUENCE_LSTM": 1024, "EXP": 1056, "RSQRT": 1056}
-_WEIGHTED = {"CONV_2D", "DEPTHWISE_CONV_2D", "TRANSPOSE_CONV", "FULLY_CONNECTED"}
-_SUM_IN_SCRATCH = {"TRANSPOSE_CONV", "MEAN", "SUM", "SVDF"}
+# Micro's records on a 32-bit chip, rounded up. The model's include the interpreter itself, and an
+# op's its options and what its kernel prepares. A 64-bit host takes under three times as much.
+_BYTES_A_MODEL, _BYTES_A_KIND_OF_OP, _BYTES_A_TENSOR, _BYTES_A_PORT = 512, 40, 12, 80
+_BYTES_AN_OP = 132
+_OTHER_OPS = {
+    **dict.fromkeys(("BROADCAST_TO", "CAST", "MAXIMUM", "MINIMUM", "SLICE", "TRANSPOSE"), 40),
+    **dict.fromkeys(("GATHER", "LOGISTIC", "QUANTIZE", "RESHAPE", "TANH"), 76),
+    **{"BATCH_MATMUL": 208, "STRIDED_SLICE": 168, "UNIDIRECTIONAL_SEQUENCE_LSTM": 1008},
+}
+_HOST_FACTOR = 3
+# Before the first inference, these are borrowed from the activations' space.
+_BYTES_TO_PLAN, _BYTES_TO_LIST_A_TENSOR, _BYTES_TO_PLACE_A_BUFFER = 128, 24, 40
+_BYTES_TO_ASK_FOR_SCRATCH = 36
+_BYTES_TO_PREPARE_AN_OPERAND, _BYTES_TO_PREPARE_A_CHANNEL = 64, 8
+_SOFTMAX_TABLE_BYTES = 2 * 1040
+_CONVOLUTIONS = {"CONV_2D", "DEPTHWISE_CONV_2D", "TRANSPOSE_CONV"}
 
 
 @dataclass(frozen=True)
@@ -40,9 +52,9 @@ class Arena:
     activations: int
     interpreter: int
 
-
-def aligned(size: int) -> int:
-    return -(-size // _ALIGNMENT) * _ALIGNMENT
+    @property
+    def size(self) -> int:
+        return self.activations + self.interpreter
 
 
 def offline_plan(model: Any) -> Any:
@@ -73,29 +85,92 @@ def npu_memory(model: Any) -> NpuMemory:
     return NpuMemory(aligned(max(ends, default=0)), max(map(tensor_bytes, caches), default=0))
 
 
-def arena_for(model: Any) -> Arena:
-    """Vela's plan if the model has one, or else ours, and an allowance for the interpreter."""
+def arena_for(
+    model: Any, kernel_sets: Sequence[Kernels] = USUAL_KERNELS, on_host: bool = False
+) -> Arena:
+    """Enough with any of those kernels, on a 32-bit chip or else on a 64-bit host."""
+    buffers = [_buffers(model, kernels) for kernels in kernel_sets]
     if offline_plan(model):
         # Micro keeps room for the cache too, though the driver then points the NPU elsewhere.
-        loose = (t for t, at in _placed(model) if at < 0 and _is_activation(model, t))
-        scratch = max((_scratch_bytes(model, *each) for each in operators(model)), default=0)
-        activations = planned_end(model) + sum(aligned(tensor_bytes(t)) for t in loose) + scratch
+        placed = {tensor for tensor, at in _placed(model) if at >= 0}
+        loose = (_buffers(model, kernels, placed) for kernels in kernel_sets)
+        activations = planned_end(model) + max(map(_first_fit, loose))
     else:
-        activations = sum(_first_fit(_lifetimes(model, graph)) for graph in model.subgraphs)
-        activations += activations // 16  # Micro may break ties in another order
+        activations = max(map(_first_fit, buffers))
+        activations += activations // 64  # another version's scratch may shift the plan a little
 
     tensors = [tensor for graph in model.subgraphs for tensor in graph.tensors or ()]
-    main = model.subgraphs[0]
-    records = _BYTES_A_MODEL + _BYTES_A_TENSOR * len(tensors)
-    records += _BYTES_A_PORT * len(indices(main.inputs) + indices(main.outputs))
-    records += sum(aligned(tensor_bytes(tensor)) for tensor in tensors if tensor.isVariable)
-    borrowed = _BYTES_TO_PLAN_A_TENSOR * len(tensors)
-    for graph, op in operators(model):
-        name = op_name(model, op)
-        channels = int(graph.tensors[op.outputs[0]].shape[-1]) if name in _WEIGHTED else 0
-        records += _BYTES_AN_OP + _TABLE_BYTES.get(name, 0) + _BYTES_A_CHANNEL * channels
-        borrowed = max(borrowed, _BYTES_TO_PREPARE_A_CHANNEL * channels)
-    return Arena(aligned(activations), aligned(records + max(borrowed - activations, 0)))
+    main, names = model.subgraphs[0], [op_name(model, op) for _, op in operators(model)]
+    records = _BYTES_A_MODEL + _BYTES_A_KIND_OF_OP * len(set(names))
+    records += _BYTES_A_TENSOR * len(tensors)
+    ports = _BYTES_A_PORT * len(indices(main.inputs) + indices(main.outputs))
+    records += sum(_OTHER_OPS.get(name, _BYTES_AN_OP) for name in names)
+    kept = sum(aligned(tensor_bytes(tensor)) for tensor in tensors if tensor.isVariable)
+    most = max(map(len, buffers))
+    scratch = most - sum(_is_activation(model, t) and tensor_bytes(t) > 0 for t in tensors)
+    borrowed = _BYTES_TO_LIST_A_TENSOR * len(tensors) + _BYTES_TO_PLACE_A_BUFFER * most
+    borrowed += _BYTES_TO_ASK_FOR_SCRATCH * max(scratch, 0)
+    for name, (graph, op) in zip(names, operators(model), strict=True):
+        kept += _kept_by_kernel(name, graph, op)
+        preparing = _BYTES_TO_PREPARE_AN_OPERAND * len(indices(op.inputs) + indices(op.outputs))
+        if name in _CONVOLUTIONS:
+            preparing += _BYTES_TO_PREPARE_A_CHANNEL * int(graph.tensors[op.outputs[0]].shape[-1])
+        borrowed = max(borrowed, preparing)
+    factor = _HOST_FACTOR if on_host else 1
+    # The ports' records are made last, when what was borrowed is free again.
+    rest = max(factor * (_BYTES_TO_PLAN + borrowed) - activations, factor * ports)
+    return Arena(aligned(activations), aligned(factor * records + kept + rest))
+
+
+def _kept_by_kernel(name: str, graph: Any, op: Any) -> int:
+    """What lasts from call to call, and grows with the op's tensors."""
+    out = graph.tensors[op.outputs[0]]
+    if name in _CONVOLUTIONS:  # a multiplier and a shift for each channel
+        return 2 * aligned(4 * int(out.shape[-1]))
+    if name == "UNIDIRECTIONAL_SEQUENCE_LSTM":  # CMSIS-NN sums each row of the eight matrices
+        return 8 * aligned(4 * int(out.shape[-1]))
+    if name == "BATCH_MATMUL":  # each has a transposed copy of its right side, all to itself
+        return aligned(tensor_bytes(graph.tensors[op.inputs[1]]))
+    return _SOFTMAX_TABLE_BYTES if name == "SOFTMAX" and dtype_of(out) == "int16" else 0
+
+
+def _buffers(model: Any, kernels: Kernels, placed: Set[Any] = frozenset()) -> list[Buffer]:
+    """Those that Micro has to place, in the order in which it breaks ties.
+
+    The steps of a loop's or a branch's subgraphs lie within the life of that op's own tensors.
+    """
+    steps: dict[Any, list[int]] = {}
+    scratch: list[Buffer] = []
+    clock = itertools.count()
+
+    def touch(graph: Any, tensors: Any, step: int) -> None:
+        for index in indices(tensors):
+            steps.setdefault(graph.tensors[index], []).append(step)
+
+    def visit(graph: Any) -> int:
+        touch(graph, graph.inputs, now := next(clock))
+        for op in graph.operators or ():
+            touch(graph, op.outputs, start := next(clock))
+            now = max((visit(model.subgraphs[i]) for i in _subgraphs_of(op)), default=start)
+            touch(graph, [*indices(op.inputs), *indices(op.outputs)], now)
+            sizes = scratch_bytes(op_name(model, op), graph, op, kernels)
+            scratch.extend((aligned(size), start, now) for size in sizes if size)
+        touch(graph, graph.outputs, now)
+        return now
+
+    visit(model.subgraphs[0])
+    activations = [
+        (aligned(tensor_bytes(tensor)), steps[tensor][0], steps[tensor][-1])
+        for graph in model.subgraphs
+        for tensor in graph.tensors or ()
+        if tensor in steps and tensor not in placed and _is_activation(model, tensor)
+    ]
+    return (activations + scratch)[::-1]
+
+
+def _subgraphs_of(op: Any) -> list[int]:
+    fields = ("condSubgraphIndex", "bodySubgraphIndex", "thenSubgraphIndex", "elseSubgraphIndex")
+    return [getattr(op.builtinOptions, f) for f in fields if hasattr(op.builtinOptions, f)]
 
 
 def _is_activation(model: Any, tensor: Any) -> bool:
@@ -103,40 +178,7 @@ def _is_activation(model: Any, tensor: Any) -> bool:
     return not tensor.isVariable and (data is None or not len(data))
 
 
-def _scratch_bytes(model: Any, graph: Any, op: Any) -> int:
-    """What the op's reference kernel asks for while it runs."""
-    name = op_name(model, op)
-    reads, writes = ([graph.tensors[i] for i in indices(side)] for side in (op.inputs, op.outputs))
-    size = sum(tensor_bytes(tensor) for tensor in reads if dtype_of(tensor) == "int4")
-    size += 16 * len(reads + writes)  # lists of addresses or of axes
-    if name in _SUM_IN_SCRATCH:
-        is_wide = name == "TRANSPOSE_CONV" and dtype_of(writes[0]) == "int16"
-        size += (8 if is_wide else 4) * element_count(writes[0])
-    elif name == "BATCH_MATMUL":  # it transposes both operands
-        size += sum(map(tensor_bytes, reads))
-    elif name == "UNIDIRECTIONAL_SEQUENCE_LSTM":  # four gates, each as large as the cell's state
-        size += 4 * max(aligned(tensor_bytes(tensor)) for tensor in reads if tensor.isVariable)
-    return aligned(size)
-
-
-def _lifetimes(model: Any, graph: Any) -> list[tuple[int, int, int]]:
-    """The size, first step and last step of each buffer. Inputs are written at step 0."""
-    steps: dict[int, list[int]] = {index: [0] for index in indices(graph.inputs)}
-    ops, scratch = graph.operators or (), []
-    for step, op in enumerate(ops, start=1):
-        for index in indices(op.inputs) + indices(op.outputs):
-            steps.setdefault(index, []).append(step)
-        scratch.append((_scratch_bytes(model, graph, op), step, step))
-    for index in indices(graph.outputs):
-        steps.setdefault(index, []).append(len(ops))
-    return scratch + [
-        (aligned(tensor_bytes(graph.tensors[index])), used[0], used[-1])
-        for index, used in sorted(steps.items(), reverse=True)
-        if _is_activation(model, graph.tensors[index])
-    ]
-
-
-def _first_fit(buffers: list[tuple[int, int, int]]) -> int:
+def _first_fit(buffers: list[Buffer]) -> int:
     """Places the largest first, each in the lowest gap that it fits, as Micro's planner does."""
     ordered = sorted(buffers, key=lambda buffer: -buffer[0])
     sizes, firsts, lasts = np.array(ordered, np.int64).reshape(-1, 3).T

@@ -6,7 +6,7 @@ from typing import Any
 from lowering.firmware import c_text
 from lowering.firmware.archive import firmware_zip
 from lowering.firmware.arena import arena_for, npu_memory
-from lowering.firmware.model_file import read_model
+from lowering.firmware.model_file import aligned, read_model
 from lowering.firmware.parts import Ports, Runtime, filled
 from lowering.firmware.resolver import METHODS, used_ops
 from lowering.firmware.self_test import SelfTest, Vector
@@ -18,6 +18,10 @@ def micro_runtime(model: bytes, accelerator: str | None = None) -> Runtime:
     """`accelerator` is the Ethos-U that Vela compiled the model for, if any."""
     parsed = read_model(model)
     arena, ops = arena_for(parsed), used_ops(parsed)
+    others = {
+        "UINTPTR_MAX > UINT32_MAX /* on a PC */": arena_for(parsed, on_host=True),
+        "defined(__ARMCC_VERSION) && !defined(__ARM_FEATURE_MVE)": arena_for(parsed, ["armclang"]),
+    }
     cache_bytes = npu_memory(parsed).cache if accelerator else 0
     fields: dict[str, Any] = {
         "model_bytes": len(model),
@@ -37,8 +41,13 @@ def micro_runtime(model: bytes, accelerator: str | None = None) -> Runtime:
         declarations=filled("micro/model.h", fields),
         readme="\n".join(filled(f"micro/{name}", fields) for name in readmes),
         cmake=filled("micro/CMakeLists.txt", fields),
-        arena_bytes=-(-(arena.activations + arena.interpreter) // alignment) * alignment,
+        arena_bytes=aligned(arena.size, alignment),
         arena_alignment=alignment,
+        larger_arenas={
+            case: aligned(other.size, alignment)
+            for case, other in others.items()
+            if other.size > arena.size
+        },
         ram_bytes=cache_bytes,
         flash_bytes=len(model),
     )

@@ -49,6 +49,11 @@ def tensor_bytes(tensor: Any) -> int:
     return element_count(tensor) * np.dtype(dtype).itemsize
 
 
+def aligned(size: int, unit: int = 16) -> int:
+    """Rounded up; by default as Micro places its buffers."""
+    return -(-size // unit) * unit
+
+
 def constant_bytes(model: Any) -> int:
     used = {tensor.buffer for graph in model.subgraphs for tensor in graph.tensors or ()}
     return sum(len(data) for index in used if (data := model.buffers[index].data) is not None)

@@ -5,7 +5,7 @@ A part spells every public name with `tosaq_` or `TOSAQ_`, which the archive rep
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from importlib import resources
 from string import Template
 from typing import Any, TypedDict
@@ -36,6 +36,8 @@ class Runtime(Part):
     name: str  # completes "a model for"
     arena_bytes: int
     arena_alignment: int = 16
+    # By a condition of the preprocessor, for the unusual builds that need more.
+    larger_arenas: Mapping[str, int] = field(default_factory=dict)
 
 
 class Memory(TypedDict):

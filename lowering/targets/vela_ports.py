@@ -9,8 +9,8 @@ import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
 from ir.tflite_writer import pack
-from lowering.firmware.arena import PLAN_HEADER, aligned, offline_plan, planned_end
-from lowering.firmware.model_file import dtype_of, read_model
+from lowering.firmware.arena import PLAN_HEADER, offline_plan, planned_end
+from lowering.firmware.model_file import aligned, dtype_of, read_model
 from lowering.firmware.parts import Ports, port_bytes
 
 

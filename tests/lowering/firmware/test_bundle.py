@@ -11,6 +11,7 @@ import pytest
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
 from tflite_micro import runtime
 
+from ir import ops
 from ir.types import quantized
 from lowering.firmware import SelfTest, firmware_zip, micro_runtime
 from lowering.firmware.arena import arena_for
@@ -18,6 +19,7 @@ from lowering.firmware.model_file import read_model
 from lowering.targets import TARGETS
 from lowering.targets.vela import compile_model, with_interface
 from tests.lowering.firmware.models import convolutions, ports_of
+from tests.lowering.tflite.bench import LiteBench
 from tests.tflite_files import LiteFile, options
 
 PROBE = """
@@ -98,11 +100,11 @@ def test_the_vectors_pass_on_micro_in_the_headers_arena(tmp_path):
 def test_a_compiled_model_has_velas_arena_and_the_npus_op(tmp_path):
     source = convolutions(dequantize=True)
     compiled, ports = compile_model(source, TARGETS["ethos-u85"]), ports_of(source)
-    c = build(tmp_path, with_interface(compiled.model, ports), ports, (), "ethos-u85-256")
+    c = build(tmp_path, linked := with_interface(compiled.model, ports), ports, (), "ethos-u85-256")
     assert c.cache_bytes() == compiled.sram_kib * 1024 > 0
     assert 0 < c.arena_bytes() - compiled.arena_kib * 1024 < 8192
     assert c.alignment() == 32 and c.arena_bytes() % 32 == 0
-    assert c.ram_bytes() == c.arena_bytes() + c.cache_bytes()
+    assert c.ram_bytes() == micro_runtime(linked, "ethos-u85-256").arena_bytes + c.cache_bytes()
     methods = re.findall(r"resolver\.(Add\w+)", (tmp_path / "invoke.cc").read_text())
     assert methods == ["AddDequantize", "AddEthosU"]
 
@@ -225,10 +227,33 @@ def long_chain():
 )
 def test_the_arena_is_enough_for_micro_and_not_far_more(make):
     model = make()
-    arena = arena_for(read_model(model))
-    size = arena.activations + arena.interpreter
+    size = arena_for(read_model(model), on_host=True).size
     runtime.Interpreter.from_bytes(model, arena_size=size).invoke()
     assert not fits(model, size // 3)
+
+
+def one_layer(op, shapes, kernel=None, repeats=1):
+    bench = LiteBench()
+    for _ in range(repeats):
+        xs = [bench.input(shape, "int8") for shape in shapes]
+        bench.case(op, *xs, *(bench.weights(xs[0], kernel) if kernel else ()), out="int8")
+    return bench.write().content
+
+
+DEPTHWISE = ops.Conv((1, 1), (1, 1), ((0, 0), (0, 0)), 8)
+
+
+@pytest.mark.parametrize(
+    ("layer", "used"),
+    [
+        ((DEPTHWISE, [(1, 30, 6, 8)], (8, 5, 5, 1)), 14_752),
+        ((DEPTHWISE, [(1, 30, 6, 8)], (8, 29, 1, 1)), 16_416),
+        ((ops.Matmul(), [(2, 16, 24), (2, 24, 16)], None, 6), 16_776),
+    ],
+)
+def test_the_arena_is_what_cmsis_nn_used_on_an_emulated_m55(layer, used):
+    """`used` is what Micro 90b983c reported on QEMU. Its interpreter and resolver come on top."""
+    assert used + 256 <= micro_runtime(one_layer(*layer)).arena_bytes <= 1.1 * used
 
 
 def fits(model, size):
