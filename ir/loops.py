@@ -11,10 +11,17 @@ from ir.rewrite import apply_rules, rewrites
 
 def trip_count(loop: ops.While, most: int) -> int | None:
     """How often the body runs, if constants alone settle that at `most` times or fewer."""
+    steps = known_steps(loop, most)
+    return None if steps is None else len(steps)
+
+
+def known_steps(loop: ops.While, most: int) -> list[ConstantValues] | None:
+    """What constants alone settle in each run of the body, such as its counters."""
     condition, body = loop.regions
     outside = ConstantValues()
     current = [None if v.type.is_real and v.type.size > 1 else outside.of(v) for v in loop.operands]
-    for count in range(most + 1):
+    steps: list[ConstantValues] = []
+    while len(steps) <= most:
         known = {
             arg: x
             for region in loop.regions
@@ -26,7 +33,8 @@ def trip_count(loop: ops.While, most: int) -> int | None:
         if goes_on is None:
             return None
         if not goes_on:
-            return count
+            return steps
+        steps.append(step)
         current = [
             x if x is None else step.of(v) for v, x in zip(body.outputs, current, strict=True)
         ]

@@ -177,11 +177,13 @@ class SubgraphWriter:
         outputs: Sequence[int],
         options: Any = None,
         version: int = 1,
+        intermediates: Sequence[int] = (),
     ) -> None:
         """`options` is one of the schema's tables, such as a `Conv2DOptionsT`."""
         kind = getattr(schema.BuiltinOptions, type(options).__name__[:-1]) if options else 0
         code = self.file.code(builtin, version)
         operator = schema.OperatorT(code, _integers(inputs), _integers(outputs), kind, options)
+        operator.intermediates = _integers(intermediates) if intermediates else None
         self.graph.operators.append(operator)
 
 

@@ -26,6 +26,7 @@ class Tensor:
     data: Array | None = None  # what a constant stores
     axis: int = 0  # of scales for each channel
     reshapes: "Tensor | None" = None
+    is_variable: bool = False
 
     @property
     def shape(self) -> Shape:
@@ -44,10 +45,11 @@ class Tensor:
 class Operator:
     kind: str  # a member of the schema's BuiltinOperator
     layer: str
-    inputs: Sequence[Tensor]
+    inputs: Sequence[Tensor | None]  # None for an optional one that is absent
     outputs: Sequence[Tensor]
     options: Any = None
     subgraphs: Sequence["Subgraph"] = ()
+    intermediates: Sequence[Tensor] = ()  # they hold no data, only types
 
 
 @dataclass(eq=False)
@@ -77,12 +79,22 @@ def resized(shape: Shape, axis: int, size: int) -> Shape:
 
 
 class LiteBuilder:
-    """Appends to one subgraph. Its helpers make no operator where that would do nothing."""
+    """Appends to one subgraph. Its helpers make no operator where that would do nothing.
 
-    def __init__(self, convert: Conversion, for_npu: bool) -> None:
-        self.subgraph, self.layer, self.for_npu = Subgraph(), "", for_npu
+    `for_npu` and `keeps_codes` are as in `write_tflite`.
+    """
+
+    def __init__(self, convert: Conversion, for_npu: bool, keeps_codes: bool) -> None:
+        self.subgraph, self.layer = Subgraph(), ""
+        self.for_npu, self.keeps_codes = for_npu, keeps_codes
         self.requantized: dict[tuple[Tensor, TensorType], Tensor] = {}
         self._convert = convert
+
+    def nested(self) -> "LiteBuilder":
+        """For a subgraph of the operator that is being made."""
+        inner = LiteBuilder(self._convert, self.for_npu, self.keeps_codes)
+        inner.layer = self.layer
+        return inner
 
     def emit(self, op: Op, *operands: Tensor, like: TensorType) -> Tensor:
         """Converts an op of the IR, whose result's elements are stored as in `like`."""

@@ -14,6 +14,7 @@ INT16_MAX = 2**15 - 1
 
 _WIDENING = 128  # an int8 code is at most 255 steps from zero, and 255 * 128 fits int16
 _MOST_GAIN = 2.0**14  # QUANTIZE shifts a code left in int32 before it multiplies
+_MOST_NARROWED = 2**30 - 2**16  # twice this, and a little, fits int32
 _Activation = schema.ActivationFunctionType
 _ACTIVATIONS: dict[int, Bounds] = {
     _Activation.NONE: (-math.inf, math.inf),
@@ -143,7 +144,19 @@ def steps_of(b: LiteBuilder, x: Tensor) -> Tensor:
 
 def from_steps(b: LiteBuilder, steps: Tensor, scale: float, out: TensorType) -> Tensor:
     """The reals `steps * scale`, for plain int32 steps of any size."""
+    edge = math.ceil(reach(out) * out.scale / scale)
+    if b.for_npu:  # Vela crashes on a QUANTIZE from int32
+        return requantize(b, _as_int16(b, steps, scale, min(edge, _MOST_NARROWED)), out)
     if scale >= out.scale / 2:  # QUANTIZE then shifts left, which could overflow
-        edge = math.ceil(reach(out) * out.scale / scale)
         steps = within(b, steps, -edge, edge)
     return requantize(b, b.cast(steps, quantized((), "int32", scale)), out)
+
+
+def _as_int16(b: LiteBuilder, steps: Tensor, scale: float, edge: int) -> Tensor:
+    """On the finest multiple of the scale that holds `edge` steps each way."""
+    divisor = -(-edge // INT16_MAX)
+    steps = within(b, steps, -edge, edge)
+    if divisor > 1:  # DIV cuts toward zero, so it rounds only what has been made positive
+        raised = integer(b, "ADD", steps, INT16_MAX * divisor + divisor // 2)
+        steps = integer(b, "SUB", integer(b, "DIV", raised, divisor), INT16_MAX)
+    return b.cast(steps, quantized((), "int16", scale * divisor))

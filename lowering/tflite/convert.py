@@ -27,6 +27,7 @@ from lowering.tflite.conversions import (
     affine,
     arithmetic,
     integers,
+    lstm,
     movement,
     norms,
     pointwise,
@@ -34,6 +35,7 @@ from lowering.tflite.conversions import (
     weighted,
     windows,
 )
+from lowering.tflite.lstm_pattern import plain_lstm
 
 _REARRANGING = (ops.Reshape, ops.Transpose, ops.Slice, ops.Reverse, ops.Tile)
 
@@ -148,8 +150,8 @@ def _per_tensor(x: Tensor, like: TensorType | None) -> Tensor:
 class _RegionConverter:
     """Converts one region to one subgraph, which reads nothing but its inputs."""
 
-    def __init__(self, inputs: Sequence[Value], for_npu: bool, refusals: Refusals) -> None:
-        self.b, self.refusals = LiteBuilder(_convert, for_npu), refusals
+    def __init__(self, inputs: Sequence[Value], b: LiteBuilder, refusals: Refusals) -> None:
+        self.b, self.refusals = b, refusals
         self.tensors = {value: Tensor(value.type, value.name) for value in inputs}
         self.b.subgraph.inputs = list(self.tensors.values())
 
@@ -168,7 +170,10 @@ class _RegionConverter:
                 # After a refusal, these stand in for the results, so that the rest is still tried.
                 self.tensors.update((value, Tensor(value.type)) for value in op.results)
                 with self.refusals.catching(op.layer, op.name):
-                    self._control(op) if isinstance(op, ops.ControlFlow) else self._op(op)
+                    if not isinstance(op, ops.ControlFlow):
+                        self._op(op)
+                    elif not self._fuses(op):
+                        self._control(op)
         subgraph = self.b.subgraph
         for x in map(self.read_as, outputs, types):
             is_taken = x.data is not None or x in subgraph.inputs or x in subgraph.outputs
@@ -186,6 +191,13 @@ class _RegionConverter:
         if len(self.b.subgraph.operators) > made:
             result.name = self.b.layer
 
+    def _fuses(self, op: ops.ControlFlow) -> bool:
+        found = plain_lstm(op) if isinstance(op, ops.While) and not self.b.for_npu else None
+        if found is None or not lstm.can_fuse(self.b, found, x := self.read(found.sequence)):
+            return False
+        self.tensors.update(lstm.fused_lstm(self.b, found, x))
+        return True
+
     def _control(self, op: ops.ControlFlow) -> None:
         """What the regions read from outside is passed to them, and a loop carries it along."""
         captures = dict.fromkeys(value for region in op.regions for value in region.captures())
@@ -199,10 +211,9 @@ class _RegionConverter:
 
         subgraphs = []
         for region in op.regions:
-            inner = _RegionConverter([*region.args, *passed], self.b.for_npu, self.refusals)
+            inner = _RegionConverter([*region.args, *passed], self.b.nested(), self.refusals)
             for tensor, type in zip(inner.b.subgraph.inputs, given, strict=True):
                 tensor.type = type
-            inner.b.layer = self.b.layer
             if is_loop and region is op.regions[0]:
                 subgraphs.append(inner.run(region, region.outputs, [region.outputs[0].type]))
             else:
@@ -215,14 +226,14 @@ class _RegionConverter:
         self.tensors.update(zip(op.results, outputs, strict=False))
 
 
-def convert_graph(graph: Graph, for_npu: bool) -> Subgraph:
+def convert_graph(graph: Graph, for_npu: bool, keeps_codes: bool) -> Subgraph:
     """The main subgraph, whose ports have the graph's names and types."""
     refusals, body = Refusals(), graph.body
     names, ports = [*graph.input_names, *graph.output_names], [*body.args, *body.outputs]
     for name, port in zip(names, ports, strict=True):
         if port.type.dtype == "float32":
             refusals.add(name, "port", "it is float, and the file is integer throughout")
-    converter = _RegionConverter(body.args, for_npu, refusals)
+    converter = _RegionConverter(body.args, LiteBuilder(_convert, for_npu, keeps_codes), refusals)
     main = converter.run(body, body.outputs, [value.type for value in body.outputs])
     _refuse(refusals)
     for name, tensor in zip(names, [*main.inputs, *main.outputs], strict=True):

@@ -15,18 +15,21 @@ from lowering.tflite.versions import version_of
 SIGNATURE = "serving_default"
 
 
-def write_tflite(graph: Graph, for_npu: bool = False) -> bytes:
+def write_tflite(graph: Graph, for_npu: bool = False, keeps_codes: bool = False) -> bytes:
     """A file that is integer throughout, for a quantized graph, which stays as it is.
 
     Where there is a choice, it has operators that TFLite Micro runs; `for_npu`, those that Vela
-    puts on an Ethos-U. Raises TosaqError with every layer that cannot be written.
+    puts on an Ethos-U. `keeps_codes` is for a model that came quantized: a faster operator is then
+    not worth rounding it otherwise. Raises TosaqError with every layer that cannot be written.
     """
-    return write_tflite_with_layers(graph, for_npu)[0]
+    return write_tflite_with_layers(graph, for_npu, keeps_codes)[0]
 
 
-def write_tflite_with_layers(graph: Graph, for_npu: bool = False) -> tuple[bytes, dict[str, str]]:
+def write_tflite_with_layers(
+    graph: Graph, for_npu: bool = False, keeps_codes: bool = False
+) -> tuple[bytes, dict[str, str]]:
     """Also, by the name of each tensor that an operator writes, the layer that it is part of."""
-    main = convert_graph(graph, for_npu)
+    main = convert_graph(graph, for_npu, keeps_codes)
     writer = _FileWriter([*main.inputs, *main.outputs])
     writer.subgraph(main, "main")
     model = writer.file.model
@@ -47,7 +50,7 @@ def _needed(subgraph: Subgraph) -> list[Operator]:
     for operator in reversed(subgraph.operators):
         if not wanted.isdisjoint(operator.outputs):
             kept.append(operator)
-            wanted.update(operator.inputs)
+            wanted.update(filter(None, operator.inputs))
     return kept[::-1]
 
 
@@ -64,13 +67,16 @@ class _FileWriter:
         writer = self.file.subgraph(name)
         places: dict[object, int] = {}
 
-        def place(x: Tensor) -> int:
+        def place(x: Tensor | None) -> int:
+            if x is None:
+                return -1
             buffer = self._buffer(x)
             key = (buffer, x.type, x.axis) if buffer else x
             if key not in places:
                 stem = f"{x.name}/constant".lstrip("/") if buffer else x.name
                 name = stem if x in self._ports else self._unique(stem)
                 places[key] = writer.tensor(x.shape, x.dtype, name, x.type.quant, x.axis, buffer)
+                writer.graph.tensors[-1].isVariable = x.is_variable
             return places[key]
 
         writer.graph.inputs = [*map(place, source.inputs)]
@@ -81,7 +87,8 @@ class _FileWriter:
             inputs, outputs = [*map(place, operator.inputs)], [*map(place, operator.outputs)]
             self.layers.update((writer.graph.tensors[i].name, operator.layer) for i in outputs)
             builtin = getattr(schema.BuiltinOperator, operator.kind)
-            writer.operator(builtin, inputs, outputs, options, version_of(operator))
+            inner = [*map(place, operator.intermediates)]
+            writer.operator(builtin, inputs, outputs, options, version_of(operator), inner)
         writer.graph.outputs = [*map(place, source.outputs)]
         return writer.index
 

@@ -1,6 +1,6 @@
 """What TFLite Micro cannot run of the files that we write. A test holds this against its wheel."""
 
-from ai_edge_litert import schema_py_generated as schema
+from lowering.firmware.model_file import NPU_OP, dtype_of, op_name, operators, read_model
 
 _CODES = ("int8", "int16")
 _NUMBERS = (*_CODES, "int32")
@@ -21,29 +21,24 @@ MICRO_DTYPES: dict[str, tuple[str, ...]] = {
     **dict.fromkeys(("LOGICAL_AND", "LOGICAL_NOT", "LOGICAL_OR", "NOT_EQUAL"), ("bool",)),
     "REDUCE_ALL": ("bool",),
     "SUM": _CODES,
+    "UNIDIRECTIONAL_SEQUENCE_LSTM": ("int8",),
 }
 """For each operator that the conversions make, the dtypes of its data that Micro takes."""
 
 _DATA_INPUT = {"SELECT_V2": 1, "TRANSPOSE_CONV": 2}
-_KINDS, _DTYPES = (
-    {number: name for name, number in vars(enum).items() if name.isupper()}
-    for enum in (schema.BuiltinOperator, schema.TensorType)
-)
 
 
 def ops_micro_lacks(content: bytes) -> list[str]:
-    """For a file from `write_tflite`: such as "GELU", or "GATHER (int16)" if the type is why."""
-    model, lacking = schema.Model.GetRootAs(content), set()
-    kinds = [
-        _KINDS[model.OperatorCodes(i).BuiltinCode()] for i in range(model.OperatorCodesLength())
-    ]
-    for graph in map(model.Subgraphs, range(model.SubgraphsLength())):
-        for operator in map(graph.Operators, range(graph.OperatorsLength())):
-            kind = kinds[operator.OpcodeIndex()]
-            data = graph.Tensors(operator.Inputs(_DATA_INPUT.get(kind, 0)))
-            dtype = _DTYPES[data.Type()].lower()
-            if kind not in MICRO_DTYPES:
-                lacking.add(kind)
-            elif dtype not in MICRO_DTYPES[kind]:
+    """Such as "GELU", or "GATHER (int16)" if the type is why.
+
+    Takes a file from `write_tflite`, or what Vela compiled of one.
+    """
+    model, lacking = read_model(content), set()
+    for graph, op in operators(model):
+        if (kind := op_name(model, op)) in MICRO_DTYPES:
+            dtype = dtype_of(graph.tensors[op.inputs[_DATA_INPUT.get(kind, 0)]])
+            if dtype not in MICRO_DTYPES[kind]:
                 lacking.add(f"{kind} ({dtype})")
+        elif kind != NPU_OP:
+            lacking.add(kind)
     return sorted(lacking)

@@ -37,7 +37,7 @@ _BY_DTYPE: dict[str, dict[str, int]] = {
 def version_of(operator: Operator) -> int:
     if operator.subgraphs:
         return 1
-    inputs, options = operator.inputs, operator.options
+    inputs, options = [*filter(None, operator.inputs)], operator.options
     x, out = inputs[0].type, operator.outputs[0].type
     match operator.kind:
         case "CAST":
@@ -45,7 +45,7 @@ def version_of(operator: Operator) -> int:
         case "QUANTIZE":
             return 2 if out.dtype == "int16" else 1
         case "TRANSPOSE_CONV":
-            return 4 if options.fusedActivationFunction else 3
+            return 3
         case "CONV_2D" if options.quantizedBiasType:
             return 8
         case "CONV_2D" if x.shape[-1] != inputs[1].shape[-1]:

@@ -15,9 +15,9 @@ from lowering.tflite.conversions.pointwise import FIXED_TYPES, is_fine_enough
 
 _MASKED_GAP = 10.5  # the int16 kernel's exponential ends at exp(-10)
 _LEAST_RATE = 2.0**-24  # the int8 kernel aborts where a step changes the exponent by less
-# It also aborts, in LiteRT's reference form and in Micro, once the exponentials sum to 512. A
-# trained classifier's never do, and its scores span far more than 8; an untrained one's need not.
-_MOST_INT8_SUM, _MOST_INT8_CLASSES, _LEAST_TRAINED_SPAN = 511, 4095, 8
+# It also aborts, in LiteRT's reference form and in Micro, once the exponentials sum to 512, as
+# those of so many equal scores do. A row whose best class has this probability is well clear of it.
+_MOST_INT8_CLASSES, _LEAST_SAFE_PEAK = 511, 1 / 384
 
 _UNIT = quantized((), "int16", 1 / INT16_MAX)
 _ZOOM = 64  # a mean of squares is read a second time, this much finer
@@ -33,13 +33,32 @@ def softmax(b: LiteBuilder, op: ops.Softmax, xs: Tensors, out: TensorType) -> Te
         x, beta = times(b, x, np.sign(beta), codes.wide(x.type)), -beta or 1
     narrow = quantized(out.shape, "int8", *FIXED_TYPES[ops.Softmax, "int8"])
     rate = x.type.scale * beta
-    most_classes = _MOST_INT8_CLASSES if rate * 255 > _LEAST_TRAINED_SPAN else _MOST_INT8_SUM
-    takes_int8 = rate > _LEAST_RATE and out.shape[-1] <= most_classes
-    if x.dtype == "int8" and not masks and takes_int8 and is_fine_enough(narrow, out):
-        return _softmax(b, x, beta, narrow)
+    wide = quantized(out.shape, "int16", *FIXED_TYPES[ops.Softmax, "int16"])
+    if x.dtype == "int8" and not masks and rate > _LEAST_RATE and is_fine_enough(narrow, out):
+        if out.shape[-1] <= _MOST_INT8_CLASSES:
+            return _softmax(b, x, beta, narrow)
+        if rate * 255 > _MASKED_GAP and not b.for_npu:
+            return _softmax_of_many(b, x, beta, narrow, wide)
     x = _masked(b, x, masks[0], beta) if masks else codes.widen(b, x)
-    result = _softmax(b, x, beta, quantized(out.shape, "int16", *FIXED_TYPES[ops.Softmax, "int16"]))
+    result = _softmax(b, x, beta, wide)
     return result if out.dtype == "int16" else requantize(b, result, out)
+
+
+def _softmax_of_many(
+    b: LiteBuilder, x: Tensor, beta: float, narrow: TensorType, wide: TensorType
+) -> Tensor:
+    """Flat rows, on which the int8 kernel would abort, take the int16 kernel's result.
+
+    Other rows do not, as that kernel gives every hopeless class exp(-10) of the best one's share:
+    a thousand of those would take 3% from a confident answer.
+    """
+    coarse = _softmax(b, codes.widen(b, x), beta, wide)
+    peak = b.cast(b.emit(ops.ReduceMax((x.rank - 1,)), coarse, like=wide), INT32)
+    least = constant(round(_LEAST_SAFE_PEAK / wide.scale))
+    is_flat = b.elementwise("GREATER", [least, peak], TensorType((), "bool"))
+    one_winner = constant([127] + [-128] * (x.shape[-1] - 1), x.type)
+    fine = _softmax(b, b.emit(ops.Select(), is_flat, one_winner, x, like=x.type), beta, narrow)
+    return b.emit(ops.Select(), is_flat, coarse, fine, like=narrow)
 
 
 def _softmax(b: LiteBuilder, x: Tensor, beta: float, out: TensorType) -> Tensor:

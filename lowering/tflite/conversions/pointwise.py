@@ -105,8 +105,8 @@ def _kernel(op: Op, is_narrow: bool, for_npu: bool) -> tuple[str, Any] | None:
             return "LEAKY_RELU", schema.LeakyReluOptionsT(op.alpha)
         case ops.HardSwish() if is_narrow:
             return "HARD_SWISH", None
-        # Vela makes these a table on the NPU, but TFLite Micro has them only in float.
-        case ops.Gelu() if for_npu:
+        # Vela makes these a table on the NPU for int8, but TFLite Micro has them only in float.
+        case ops.Gelu() if for_npu and is_narrow:
             return "GELU", schema.GeluOptionsT(op.approximate)
         case ops.Exp() if for_npu and is_narrow:
             return "EXP", None

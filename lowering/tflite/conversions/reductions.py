@@ -10,6 +10,7 @@ from lowering.tflite import codes
 from lowering.tflite.builder import MOST_AXES, LiteBuilder, Tensor, Tensors, constant, split_at
 from lowering.tflite.codes import INT32, reach, requantize
 from lowering.tflite.conversions.arithmetic import times
+from lowering.tflite.conversions.global_pool import as_image, mean_of_image
 
 _KINDS: dict[type[ops.Reduction], str] = {
     ops.ReduceAll: "REDUCE_ALL",
@@ -69,6 +70,9 @@ def mean(b: LiteBuilder, op: ops.ReduceMean, xs: Tensors, out: TensorType) -> Te
     (x,) = xs
     if x.shape == out.shape:
         return requantize(b, x, out)
+    image = as_image(x.shape, op.axes)
+    if image and x.dtype == out.dtype == "int8" and not (b.for_npu or b.keeps_codes):
+        return b.reshape(mean_of_image(b, b.reshape(x, image), out), out.shape)
     count = x.type.size // out.size
     if count * reach(x.type) > _MOST_SUM:
         return _mean_of_parts(b, _as_rows(b, codes.widen(b, x), op.axes), out)

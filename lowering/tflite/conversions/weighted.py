@@ -8,7 +8,7 @@ from ai_edge_litert import schema_py_generated as schema
 
 from ir import ops
 from ir.errors import Unsupported
-from ir.types import Array, Quantization, TensorType, quantized
+from ir.types import Array, Quantization, Shape, TensorType, quantized
 from lowering.tflite import codes
 from lowering.tflite.builder import LiteBuilder, Tensor, Tensors, constant
 from lowering.tflite.codes import reach, requantize
@@ -100,9 +100,13 @@ def conv(b: LiteBuilder, op: ops.Conv, xs: Tensors, out: TensorType) -> Tensor:
 
 def _convolve(b: LiteBuilder, op: ops.Conv, layer: _Layer, out: TensorType) -> Tensor:
     x, weights = layer.x, layer.weights
+    if op.groups > 1 and weights.shape[-1] > 1 and x.dtype == "int16":
+        return _group_by_group(b, op, layer, out)
     work = layer.work.with_shape((*op.positions(x.shape, weights.shape), weights.shape[0]))
     mode = padding_mode(x.shape[1:3], weights.shape[1:3], op.stride, op.dilation, op.padding)
-    if mode is None:
+    if _strides_along_one_row(op, x, weights):
+        x, mode = _exactly_covered(b, op, x, weights.shape[2], work.shape[2]), schema.Padding.VALID
+    elif mode is None:
         x, mode = b.pad(x, [(0, 0), *op.padding, (0, 0)]), schema.Padding.VALID
     if op.groups > 1 and weights.shape[-1] == 1:
         kind, multiplier = "DEPTHWISE_CONV_2D", weights.shape[0] // op.groups
@@ -119,6 +123,41 @@ def _convolve(b: LiteBuilder, op: ops.Conv, layer: _Layer, out: TensorType) -> T
         return b.call(kind, [x, weights, layer.bias], work, options)
 
     return codes.fused(b, compute, work, out, op.clamp)
+
+
+def _strides_along_one_row(op: ops.Conv, x: Tensor, weights: Tensor) -> bool:
+    """CMSIS-NN has a kernel for these on Helium, which misplaces padding and columns left over."""
+    is_one_row = x.shape[1] == weights.shape[1] == 1 < weights.shape[2]
+    is_plain = x.dtype == "int8" and op.groups == op.dilation[1] == 1
+    return is_one_row and is_plain and op.stride[1] > 1
+
+
+def _exactly_covered(b: LiteBuilder, op: ops.Conv, x: Tensor, taps: int, windows: int) -> Tensor:
+    """Padded and cut, so that the last window ends at the last column."""
+    columns, before = (windows - 1) * op.stride[1] + taps, op.padding[1][0]
+    after = max(columns - before - x.shape[2], 0)
+    return b.narrow(b.pad(x, [(0, 0), op.padding[0], (before, after), (0, 0)]), 2, 0, columns)
+
+
+def _group_by_group(b: LiteBuilder, op: ops.Conv, layer: _Layer, out: TensorType) -> Tensor:
+    """CMSIS-NN's int16 convolution ignores groups."""
+    filters, depth = layer.weights.shape[0] // op.groups, layer.weights.shape[-1]
+    parts = []
+    for group in range(op.groups):
+        x = b.narrow(layer.x, 3, group * depth, depth)
+        weights, bias = (_rows(b, t, group * filters, filters) for t in (layer.weights, layer.bias))
+        parts.append(_convolve(b, replace(op, groups=1), _Layer(x, weights, bias, layer.work), out))
+    return b.concat(parts, 3)
+
+
+def _rows(b: LiteBuilder, x: Tensor, start: int, count: int) -> Tensor:
+    """Some output channels of weights or biases, with their scales."""
+    quant = x.type.quant
+    if x.data is None or quant is None:
+        return b.narrow(x, 0, start, count)
+    scales = quant.scales[start : start + count] if len(quant.scales) > 1 else quant.scales
+    type = TensorType((), x.dtype, Quantization(scales))
+    return constant(x.data[start : start + count], type, x.name)
 
 
 def _without_depth(
@@ -139,11 +178,12 @@ def _without_depth(
 
 
 def transpose_conv(b: LiteBuilder, op: ops.TransposeConv, xs: Tensors, out: TensorType) -> Tensor:
+    """CMSIS-NN drops its fused activation, and crops rows only in whole strides."""
     layer = _layer(b, op, xs, out, "int64")
-    x, kernel, sizes = layer.x, layer.weights.shape[1:3], out.shape[1:3]
-    inputs_for_same = tuple(-(-n // stride) for n, stride in zip(sizes, op.stride, strict=True))
-    is_same = op.crop == ops.same_padding(sizes, kernel, op.stride, (1, 1))
-    if is_same and inputs_for_same == x.shape[1:3]:
+    x, weights, sizes = layer.x, _at_least_a_stride(b, layer.weights, op.stride), out.shape[1:3]
+    inputs_for_same = tuple(n / stride for n, stride in zip(sizes, op.stride, strict=True))
+    is_same = op.crop == ops.same_padding(sizes, weights.shape[1:3], op.stride, (1, 1))
+    if is_same and inputs_for_same == x.shape[1:3] and op.crop[0][0] % op.stride[0] == 0:
         mode, shape, start = schema.Padding.SAME, out.shape, [0, 0]
     else:  # compute all of it, with zeros around the input where a border is added; then crop
         axes = list(zip(op.crop, op.stride, strict=True))
@@ -151,14 +191,23 @@ def transpose_conv(b: LiteBuilder, op: ops.TransposeConv, xs: Tensors, out: Tens
         start = [lo + n * step for ((lo, _), step), (n, _) in zip(axes, zeros, strict=True)]
         x, mode = b.pad(x, [(0, 0), *zeros, (0, 0)]), schema.Padding.VALID
         whole = ops.TransposeConv(op.stride, ((0, 0), (0, 0)))
-        shape = (*whole.positions(x.shape, layer.weights.shape), out.shape[-1])
+        shape = (*whole.positions(x.shape, weights.shape), out.shape[-1])
+    options = schema.TransposeConvOptionsT(mode, *op.stride[::-1])
+    inputs = [constant(shape), weights, x, layer.bias]
+    result = b.call("TRANSPOSE_CONV", inputs, layer.work.with_shape(shape), options)
+    result = requantize(b, b.slice(result, (0, *start, 0), out.shape), out)
+    return codes.clamp(b, result, op.clamp) if op.clamp else result
 
-    def compute(activation: int) -> Tensor:
-        options = schema.TransposeConvOptionsT(mode, *op.stride[::-1], activation)
-        inputs = [constant(shape), layer.weights, x, layer.bias]
-        return b.call("TRANSPOSE_CONV", inputs, layer.work.with_shape(shape), options)
 
-    return b.slice(codes.fused(b, compute, layer.work, out, op.clamp), (0, *start, 0), out.shape)
+def _at_least_a_stride(b: LiteBuilder, weights: Tensor, stride: Shape) -> Tensor:
+    """CMSIS-NN writes a whole stride for each input, which would pass the end of the result."""
+    spare = [
+        (0, max(step - taps, 0)) for step, taps in zip(stride, weights.shape[1:3], strict=True)
+    ]
+    padding = [(0, 0), *spare, (0, 0)]
+    if weights.data is None:
+        return b.pad(weights, padding)
+    return constant(np.pad(weights.data, padding), weights.type, weights.name)
 
 
 def matmul(b: LiteBuilder, op: ops.Matmul, xs: Tensors, out: TensorType) -> Tensor:

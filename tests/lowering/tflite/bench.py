@@ -13,9 +13,10 @@ KINDS = {number: name for name, number in vars(schema.BuiltinOperator).items() i
 
 def run_on_micro(content, feeds, count):
     micro = runtime.Interpreter.from_bytes(content, arena_size=1 << 24)
-    for index, stored in enumerate(feeds):
-        micro.set_input(stored, index)
-    micro.invoke()
+    for _ in range(2):  # nothing may last from the first call
+        for index, stored in enumerate(feeds):
+            micro.set_input(stored, index)
+        micro.invoke()
     return [micro.get_output(index) for index in range(count)]
 
 
@@ -23,9 +24,10 @@ def run_without_xnnpack(content, feeds):
     kernels = OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES
     lite = Interpreter(model_content=content, experimental_op_resolver_type=kernels)
     lite.allocate_tensors()
-    for port, stored in zip(lite.get_input_details(), feeds, strict=True):
-        lite.set_tensor(port["index"], stored)
-    lite.invoke()
+    for _ in range(2):
+        for port, stored in zip(lite.get_input_details(), feeds, strict=True):
+            lite.set_tensor(port["index"], stored)
+        lite.invoke()
     return [lite.get_tensor(port["index"]) for port in lite.get_output_details()]
 
 

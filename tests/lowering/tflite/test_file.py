@@ -158,6 +158,20 @@ def test_micro_fails_on_what_we_say_it_lacks(op, dtype, lacking):
         run_on_micro(bench.content, bench.feeds, 1)
 
 
+@pytest.mark.parametrize("target", ["ethos-u85", "ethos-u55"])
+def test_vela_takes_what_is_computed_in_int32_and_leaves_nothing_that_micro_lacks(target):
+    bench = LiteBench()
+    for kind in ("int8", "int16"):
+        x, y = bench.input((4, 8), kind), bench.input((4, 8), kind, 0.5, 3)
+        steps = 1.05 if kind == "int8" else 6
+        bench.case(ops.Div(), x, y, out=kind, steps=steps)
+        bench.case(ops.Cast("float32"), bench.plain([-70_000, 3, 12_345]), out=kind, steps=steps)
+        for function, operand in ((ops.Sqrt(), y), (ops.Exp(), x), (ops.Gelu(), x)):
+            bench.case(function, operand, out=kind, steps=steps if kind == "int8" else 70)
+    compiled = compile_model(bench.check(["EXP", "GELU"], for_npu=True).content, TARGETS[target])
+    assert ops_micro_lacks(compiled.model) == []
+
+
 def test_vela_takes_a_file_with_scalars():
     bench = LiteBench()
     for x in (bench.input((1, 1), "int8"), bench.input((1,), "int16"), bench.plain([7])):
