@@ -139,6 +139,7 @@ def _run(stages: Stages) -> Result:
         "layers": layers_section(built.quantized, choice.findings, product.costs),
         "warnings": job.reporter.warnings,
         "passes": stages.records,
+        "artifacts": dict(job.reporter.digests),
     }
     report["verdict"] = verdict(report)
     publish("report.json", json.dumps(report, allow_nan=False).encode())

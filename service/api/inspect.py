@@ -18,6 +18,7 @@ from service.backend import OUTAGES, Backend
 from service.db.inspections import SURVEYED
 from service.store import upload_key
 from tosaq import TosaqError
+from tosaq.options import Options, check_goal
 
 router = APIRouter(tags=["jobs"], dependencies=[Depends(identify)])
 
@@ -32,7 +33,7 @@ async def inspect(request: Request, backend: Shared) -> dict[str, Any]:
     """A model's inputs, outputs and ops, whether it needs calibration, and what blocks it."""
     async with _receiving(request, backend, _PARTS) as (id, form):
         model = {upload_key(id, "model"): form.require_model()}
-        options = form.options().model_dump(mode="json", exclude_unset=True)
+        options = _stated(form.options())
         await run_in_threadpool(backend.store.move_in, model, durable=False)
         return await _findings(request, backend, id, options)
 
@@ -41,7 +42,7 @@ async def inspect(request: Request, backend: Shared) -> dict[str, Any]:
 async def inspect_again(request: Request, backend: Shared, job: OwnJob) -> dict[str, Any]:
     """The same for the model of a job, with these options in place of the job's."""
     async with _receiving(request, backend, ["options"]) as (id, form):
-        options = form.options(job.options).model_dump(mode="json", exclude_unset=True)
+        options = _stated(form.options(job.options))
         keys = upload_key(job.id, "model"), upload_key(id, "model")
         try:
             await run_in_threadpool(backend.store.copy, *keys)
@@ -77,6 +78,11 @@ async def _receiving(
     finally:
         with suppress(*OUTAGES):  # the workers' upkeep removes what is left
             await run_in_threadpool(backend.remove_inspection, id)
+
+
+def _stated(options: Options) -> dict[str, Any]:
+    check_goal(options)
+    return options.model_dump(mode="json", exclude_unset=True)
 
 
 def _require_room(backend: Backend) -> None:

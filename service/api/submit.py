@@ -27,7 +27,7 @@ from service.db.jobs import Row, Submission
 from service.schemas import Job
 from service.store import upload_key
 from service.worker.pool import wake
-from tosaq.options import Options, parse_options
+from tosaq.options import Options, check_goal, parse_options
 
 router = APIRouter(tags=["jobs"])
 
@@ -71,6 +71,7 @@ class _Intake:
 
     def accept(self, options: Options, form: Form, parent: Row | None = None) -> Job:
         """A rerun keeps those files of its `parent` that the form neither replaces nor drops."""
+        check_goal(options)
         dropped = form.without()
         inherited = parent.uploads if parent else {}
         files: object = form.digests() if self._key else None

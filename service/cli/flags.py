@@ -10,7 +10,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from tosaq import TosaqError
-from tosaq.options import Options, parse_options
+from tosaq.options import Options, check_goal, parse_options
 
 Schema = dict[str, Any]
 
@@ -63,6 +63,7 @@ def read_options(arguments: argparse.Namespace) -> Options:
             text = Path(text).read_text("utf-8-sig", errors="replace")
         base = parse_options(text).model_dump(exclude_unset=True)
         options = parse_options(base | given_fields(arguments, Options))
+        check_goal(options)
     except (OSError, TosaqError) as error:
         arguments.usage_error(str(error))
     return options

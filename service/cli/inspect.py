@@ -82,6 +82,8 @@ def _advice(found: "Inspection") -> Rows:
     yield "calibration", text(f"np.savez('calibration.npz', **{{{arrays}}})", "cyan")
     for index, port in enumerate(found.inputs):
         yield "calibration", f"with x{index} {port.fed_dtype} of shape {_stacked(port)}"
+    if found.is_stream:
+        yield "calibration", "in time order, as one unbroken recording: the model carries state"
 
 
 def _stacked(port: "Input") -> str:

@@ -1,4 +1,4 @@
-"""Saving a result where other files are."""
+"""Saving a result where other files are, and telling two results apart."""
 
 import hashlib
 import json
@@ -8,7 +8,7 @@ from contextlib import contextmanager
 import pytest
 
 import tosaq
-from tests.service.tiny import MODEL, SAMPLES
+from tests.service.tiny import MODEL, ROWS, SAMPLES
 
 
 def files_in(folder):
@@ -80,3 +80,13 @@ def test_a_full_disk_leaves_the_old_files_whole(tmp_path):
     with pytest.raises(tosaq.TosaqError, match="could not be written"), no_room_past(1 << 20):
         new.save(tmp_path)
     assert files_in(tmp_path) == old.artifacts
+
+
+def test_the_datas_digest_follows_values_and_labels_but_not_the_options_or_the_packing():
+    def digest(evaluation, **options):
+        result = tosaq.quantize(MODEL, SAMPLES, options, evaluation=evaluation)
+        return result.report["verification"]["data_sha256"]
+
+    assert digest(SAMPLES) == digest({"x": ROWS.astype(float)}, effort="fast", scheme="int16x8")
+    labelled = [{"x": ROWS, "labels": [label] * len(ROWS)} for label in (0, 1)]
+    assert len(set(map(digest, [ROWS, ROWS * 0.9, *labelled]))) == 4

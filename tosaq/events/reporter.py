@@ -31,6 +31,7 @@ class Reporter:
     def __init__(self, emit: Callable[[Event], None] | None = None) -> None:
         self.emit = emit or (lambda event: None)
         self.artifacts: dict[str, bytes] = {}
+        self.digests: dict[str, str] = {}
         self._warnings: list[dict[str, Any]] = []
         self._last_progress = "", 0.0
 
@@ -53,6 +54,6 @@ class Reporter:
             self.emit(Event("progress", {"stage": stage, "done": done, "total": total}))
 
     def publish(self, name: str, content: bytes) -> None:
-        self.artifacts[name] = content
-        data = {"name": name, "size": len(content), "sha256": hashlib.sha256(content).hexdigest()}
+        self.artifacts[name], self.digests[name] = content, hashlib.sha256(content).hexdigest()
+        data = {"name": name, "size": len(content), "sha256": self.digests[name]}
         self.emit(Event("artifact", data, content))

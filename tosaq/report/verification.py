@@ -1,5 +1,6 @@
 """Compares an artifact with the model that the user sent, on the verdict's samples."""
 
+import hashlib
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -69,6 +70,7 @@ class Verifier:
             "reference": self._reference.name if samples else IMPORTED_GRAPH,
             "data": splits.verdict_data,
             "samples": len(samples),
+            "data_sha256": _digest(samples, splits.labels) if samples else None,
             "unseen_samples": splits.unseen,
             "streamed": bool(source.graph.states),
             "reference_model_samples": min(len(samples), 1),
@@ -111,6 +113,17 @@ class Verifier:
                     f"calibration data only {reach:.3g}. Prepare both in the same way."
                 )
                 job.warn("inputs_saturate", detail, name)
+
+
+def _digest(samples: Subset, labels: Array | None) -> str:
+    """Of the values and the labels, so that neither a file's name nor its packing counts."""
+    digest, rows = hashlib.sha256(), sorted(samples.rows)
+    for row in rows:
+        for values in samples.source[row]:
+            digest.update(values.tobytes())
+    if labels is not None:
+        digest.update(labels[rows].astype(np.int64).tobytes())
+    return digest.hexdigest()
 
 
 def _peaks(samples: Subset) -> Array:

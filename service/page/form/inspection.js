@@ -123,7 +123,6 @@ function findings(found, options, offer) {
   const declared = (options.states ?? []).map((state) => state.input);
   const undeclared = (pairs ?? []).filter((pair) => !declared.includes(pair.input));
   const isUsable = !blocker || blocker.code === "unknown_shape";
-  const isStream = found.is_stream || declared.length;
   const rows = [
     [
       "Blocked",
@@ -132,7 +131,7 @@ function findings(found, options, offer) {
         suggested && offer(`Set ${suggested}`, blocker.suggestion),
       ],
     ],
-    ["Samples", isUsable && samples(found, declared, isStream)],
+    ["Samples", isUsable && samples(found, declared)],
     [
       "State",
       undeclared.length && [
@@ -177,7 +176,7 @@ function findings(found, options, offer) {
   ];
 }
 
-function samples(found, states, isStream) {
+function samples(found, states) {
   if (found.needs_calibration === false) return "It needs no calibration data.";
   const fed = found.inputs.filter(({ name }) => !states.includes(name));
   const arrays = fed.map(({ name }, index) => `${JSON.stringify(name)}: x${index}`).join(", ");
@@ -188,6 +187,7 @@ function samples(found, states, isStream) {
   return [
     h("p", "It needs about 100 typical inputs, prepared as in training:"),
     h("pre", `np.savez("calibration.npz", **{${arrays}})`, shapes),
-    isStream && h("p", "It carries state, so give them in time order, as one unbroken recording."),
+    found.is_stream &&
+      h("p", "It carries state, so give them in time order, as one unbroken recording."),
   ];
 }

@@ -77,7 +77,7 @@ function jobForm(path, label, kept, options) {
       fill(setAside);
       button.focus({ preventScroll: true });
     });
-    fill(setAside, h("span", `These went with the model before: ${names.join(", ")}.`), restore);
+    fill(setAside, h("span", `Removed with the model before: ${names.join(", ")}.`), restore);
   }
 
   function update() {

@@ -1,14 +1,16 @@
 import gzip
+import io
 import json
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict
 
 import httpx
+import numpy as np
 import psutil
 import pytest
 
 from tests.service.harness import HeldJob, is_gone, refusal, until
-from tests.service.tiny import MODEL, SAMPLES
+from tests.service.tiny import MODEL, ROWS, SAMPLES, WEIGHTS
 from tests.tosaq.data.test_project import zipped
 from tosaq import Options
 from tosaq.inspection import inspect_model
@@ -83,3 +85,28 @@ def test_a_survey_tells_what_an_upload_holds(steered):
     for project in (MODEL, zipped("rows.npy", SAMPLES), gzip.compress(SAMPLES)):
         assert refusal(survey(project=project))[0] == 422
     assert refusal(survey(project=MODEL, evaluation=SAMPLES)) == (422, "invalid_request")
+
+
+@pytest.mark.parametrize(
+    ("options", "code"),
+    [
+        ({"max_top1_drop": 5}, None),
+        ({"min_sqnr_db": {"y": 20}}, None),
+        ({"min_sqnr_db": {"unknown": 20}}, "invalid_options"),
+        ({"outputs": ["unknown"]}, "invalid_options"),
+    ],
+)
+def test_the_blocker_is_the_error_of_the_job(steered, options, code):
+    labelled = io.BytesIO()
+    np.savez(labelled, x=ROWS, labels=(ROWS @ WEIGHTS.T).argmax(1))
+    files = {"model": MODEL, "calibration": SAMPLES, "evaluation": labelled.getvalue()}
+    job = steered.http.post("/quantize", files=files, data={"options": json.dumps(options)})
+    error = steered.wait(job.json()["id"])["error"]
+    assert inspect(steered, **options).json()["blocker"] == error
+    assert (error and error["code"]) == code
+
+
+def test_minimize_without_a_goal_is_refused_at_once(steered):
+    for answer in (inspect(steered, minimize="flash"), steered.post(MODEL, minimize="flash")):
+        assert refusal(answer) == (422, "invalid_options")
+        assert list(answer.json()["fields"]) == ["minimize"]

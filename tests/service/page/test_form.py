@@ -239,6 +239,7 @@ def test_a_chosen_model_is_inspected_and_its_way_out_is_offered(page, form):
 def test_likely_state_can_be_declared(page, steered):
     found = steered.http.post("/inspect", files={"model": MODEL}).json()
     found |= {"likely_states": [{"input": "h_in", "output": "h_out"}], "resets_state": ["lstm"]}
+    found["is_stream"] = True
     serve_json(page, "**/inspect", found)
     schema = steered.http.get("/options").json()
     pair = {
@@ -335,6 +336,10 @@ def test_a_job_that_is_known_to_fail_is_not_sent(page, form):
     open_groups(page)
     type_into(textbox(page, "max_top1_drop"), "1")
     refused("max_top1_drop needs")
+    textbox(page, "max_top1_drop").clear()
+    page.get_by_role("combobox", name="minimize").select_option("flash")
+    refused("Correct the marked options")
+    expect(group(page, "minimize").get_by_role("alert")).to_contain_text("needs a goal")
     assert not sent
 
 

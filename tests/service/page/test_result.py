@@ -243,6 +243,9 @@ def test_a_point_of_a_real_search_can_be_run(page, steered):
     open_job(page, steered, job)
     expect(tile(page, "Budget")).to_contain_text("Not met")
     expect(page.locator(".dots button")).to_have_count(len(points))
+    (chosen,) = (point for point in points if point["chosen"])
+    as_small = [point for point in points if point["flash_kib"] <= chosen["flash_kib"]]
+    assert chosen["sqnr_db"] == max(point["sqnr_db"] for point in as_small)
     page.locator(".dots button:not(.chosen)").last.press("Enter")
     button(page, "Run at this point").click()
     assert shown_job(page, steered, other_than=job)["status"] == "succeeded"
