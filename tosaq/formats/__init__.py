@@ -4,10 +4,17 @@ from pathlib import Path
 
 from ir.importers.request import ImportRequest
 from tosaq.formats.model_file import ModelFile
+from tosaq.formats.rewritten import FrozenGraph, KerasFile, LoneSavedModel
 from tosaq.formats.savedmodel import SavedModel
 from tosaq.formats.tflite import TfliteFile
 
-FORMATS: tuple[type[ModelFile], ...] = (SavedModel, TfliteFile)
+FORMATS: tuple[type[ModelFile], ...] = (
+    SavedModel,
+    TfliteFile,
+    KerasFile,
+    FrozenGraph,
+    LoneSavedModel,
+)
 
 
 def format_of(path: Path) -> type[ModelFile] | None:

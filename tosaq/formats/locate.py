@@ -8,31 +8,24 @@ from ir.errors import TosaqError
 from ir.limits import Limits
 from tosaq.data.archives import GIT_LFS, as_path, head_of, is_archive, unpack, walk
 from tosaq.formats import format_of
+from tosaq.formats.rewritten import HDF5
 
-_EXPECTED = "Send a .tflite file, or a SavedModel folder as zip, tar or tar.gz."
-_FROM_KERAS = (
-    "Export it with keras.models.load_model(path).export('saved_model'), and send that folder."
-)
+_EXPECTED = "Send a .tflite, .keras, .h5 or frozen .pb file, or a SavedModel folder or archive."
 _POINTER = "a Git LFS pointer, not the file itself. Run `git lfs pull`, and send it again."
-_LENGTH = rb"[\x80-\xff]{0,4}[\x00-\x7f]"  # of a protobuf field
 _OTHER_FORMATS = {
     re.escape(GIT_LFS): _POINTER,
-    rb"\x89HDF\r\n": f"a Keras HDF5 (.h5) file. {_FROM_KERAS}",
-    rb"\x08\x01\x12": (
-        "a saved_model.pb on its own. Send the whole SavedModel folder, with its variables/."
+    HDF5: (
+        "an HDF5 file with no layers in it, as Keras's save_weights() leaves. Send what "
+        "model.save('model.keras') writes."
     ),
+    rb"\s*node \{": "a graph in text form. Save it again without as_text.",
     rb"\x08[\x02-\x1f][\x12\x1a\x22\x28\x32\x3a]": (
         "an ONNX model. Convert it to a SavedModel or a .tflite first, for example with onnx2tf."
-    ),
-    rb"\x0a" + _LENGTH + rb"\x0a" + _LENGTH + rb"[ -~]+\x12": (
-        "a frozen GraphDef (.pb), which does not name its inputs and outputs. Convert it with "
-        "tf.compat.v1.lite.TFLiteConverter.from_frozen_graph, and send the .tflite."
     ),
     rb"\x93NUMPY": "a NumPy array. Were the model and the calibration data swapped?",
     rb"(?i)\s*<(!doctype|html)": "a web page, as a failed download leaves. Download it again.",
 }
 _TELLTALE_FILES = {
-    "model.weights.h5": f"a Keras (.keras) file. {_FROM_KERAS}",
     "data.pkl": "a PyTorch file. Convert it to a .tflite first, for example with litert-torch.",
     "saved_model.pbtxt": "a SavedModel in text form. Save it again without as_text.",
 }
@@ -60,6 +53,11 @@ def _refuse_other_format(subject: str, head: bytes) -> None:
             raise TosaqError("unsupported_format", f"{subject} is {description}")
 
 
+def _yields_to_others(path: Path) -> bool:
+    kind = format_of(path)
+    return kind is not None and kind.yields_to_others
+
+
 def _search(root: Path, container: str) -> Path:
     def name(path: Path) -> str:
         return repr(str(path.relative_to(root)))
@@ -70,6 +68,7 @@ def _search(root: Path, container: str) -> Path:
         models = [root]
     others = [file for file in files if not any(map(file.is_relative_to, models))]
     models += filter(format_of, others)
+    models = [model for model in models if not _yields_to_others(model)] or models
     if len(models) > 1:
         raise TosaqError(
             "invalid_model",
@@ -91,6 +90,6 @@ def _search(root: Path, container: str) -> Path:
     found = f"only {', '.join(map(name, files[:5]))}" if files else "no files"
     raise TosaqError(
         "invalid_model",
-        f"The {container} has no saved_model.pb and no .tflite: it holds {found}"
+        f"The {container} has no model: it holds {found}"
         f"{' and more' if len(files) > 5 else ''}. {_EXPECTED}",
     )

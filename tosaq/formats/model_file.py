@@ -55,6 +55,7 @@ class ModelFile(ABC):
     clean_up: ClassVar[Sequence[Pass[Any]]] = ()  # from priority 101 to 200; each gets this file
     supported_ops: ClassVar[Mapping[str, Sequence[str]]] = {}  # by the key in GET /ops
     idle_options: ClassVar[Mapping[str, str]] = {}  # why each can have no effect
+    yields_to_others: ClassVar[bool] = False  # in a folder, to a model that was exported from it
     runtime_name: ClassVar[str]  # for users; in lower case, also in the report
 
     @classmethod

@@ -32,8 +32,13 @@ class SavedModel(ModelFile):
     def recognizes(cls, path: Path) -> bool:
         return (path / "saved_model.pb").is_file()
 
+    @property
+    def folder(self) -> Path:
+        """The one that holds saved_model.pb."""
+        return self.path
+
     def read(self, graph: Graph) -> Counter[str]:
-        return savedmodel.read(self.path, graph, self.request)
+        return savedmodel.read(self.folder, graph, self.request)
 
     def describe(self, graph: Graph) -> Description | None:
         """Each clean-up pass refines this, until the source's own ops and ports are gone."""
@@ -52,4 +57,4 @@ class SavedModel(ModelFile):
             return None
         from ir.importers.savedmodel.import_check import check_import  # late: it loads TensorFlow
 
-        return check_import(self.path, self.request, imported, samples)
+        return check_import(self.folder, self.request, imported, samples)

@@ -162,7 +162,7 @@ def _module_of(kind: str, claimed: str) -> str | None:
             getattr(getattr(keras.src.ops, family), kind, None) if family in _OP_FAMILIES else None
         )
         is_op = inspect.isclass(found) and issubclass(found, keras.Operation)
-        return claimed if is_op and found.__module__ == claimed else None  # type: ignore[union-attr]
+        return claimed if is_op and found.__module__ == claimed else None
     return _MODELS.get(kind) or ("keras.layers" if kind in _layers() else None)
 
 

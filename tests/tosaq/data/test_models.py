@@ -15,6 +15,8 @@ from tosaq.formats.locate import locate_model
 
 TFLITE = b"\x1c\0\0\0TFL3" + bytes(range(64))
 POINTER = b"version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 1\n"
+H5 = b"\x89HDF\r\n\x1a\n model_config"
+FROZEN = b"\x0a\x38\x0a\x05input\x12\x0bPlaceholder"
 SAVED = {"saved_model.pb": b"\x08\x01\x12\x00", "variables/variables.index": b"index" * 300}
 
 
@@ -70,6 +72,7 @@ def refusal(source, scratch, **limits):
         under("../../outside/"),
         under("/absolute/"),
         under("m/") | under("__MACOSX/m/") | {"m/._saved_model.pb": b"x", "notes.txt": b"hi"},
+        under("m/") | {"source.h5": H5, "frozen.pb": FROZEN},
         under("m/") | {"m/assets/old.tflite": TFLITE, "z.npz": zipped({"x.npy": b""})},
     ],
 )
@@ -117,7 +120,7 @@ def test_a_folder_is_used_in_place(tmp_path):
         (tarred(SAVED)[:1700], "invalid_model", "cut short"),
         (gzipped_tar(SAVED)[:-12], "invalid_model", "cut short"),
         (gzip.compress(TFLITE)[:-6], "invalid_model", "cut short"),
-        (gzip.compress(b"\x89HDF\r\n"), "unsupported_format", ".h5"),
+        (gzip.compress(b"\x89HDF\r\n"), "unsupported_format", "HDF5"),
         (bytes(cramjam.zstd.compress(tarred(SAVED))), "invalid_model", "packed with Zstandard"),
         (b"7z\xbc\xaf\x27\x1c", "invalid_model", "packed with 7-Zip"),
         (zip_marked(10, 9), "invalid_model", "packed with Deflate64"),
@@ -131,11 +134,10 @@ def test_a_folder_is_used_in_place(tmp_path):
         (POINTER, "unsupported_format", "git lfs pull"),
         (zipped(SAVED | {"variables/data": POINTER}), "unsupported_format", "'variables/data'"),
         (zipped({"m.tflite": POINTER}), "unsupported_format", "git lfs pull"),
-        (b"\x89HDF\r\n\x1a\n", "unsupported_format", ".export("),
-        (zipped({"config.json": b"{}", "model.weights.h5": b""}), "unsupported_format", ".keras"),
+        (b"\x89HDF\r\n\x1a\n", "unsupported_format", "save_weights()"),
+        (zipped({"a.h5": H5, "b.pb": FROZEN}), "invalid_model", "2 models"),
+        (b'node {\n  name: "x"', "unsupported_format", "text form"),
         (b"\x08\x08\x12\x07pytorch", "unsupported_format", "ONNX"),
-        (b"\x0a\x38\x0a\x05input\x12\x0bPlaceholder", "unsupported_format", "from_frozen_graph"),
-        (SAVED["saved_model.pb"], "unsupported_format", "whole SavedModel folder"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
