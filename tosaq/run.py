@@ -53,7 +53,7 @@ def quantize(
     threads: int | Callable[[], int] | None = None,
     scratch: str | os.PathLike[str] | None = None,
 ) -> Result:
-    """Converts a .tflite or a SavedModel (a folder or an archive) to TOSA 1.0.
+    """Converts a model, given as a file, a folder or an archive, to TOSA 1.0.
 
     `goal` is given each candidate, as `load` would give it, and says whether it is good enough.
     `threads` bounds the cores used, and changes no result. `scratch` is where temporary files go.
@@ -64,9 +64,7 @@ def quantize(
     check_goal(chosen, has_own_goal=goal is not None)
     count = threads if isinstance(threads, int) else available_cores()
     with tempfile.TemporaryDirectory(dir=scratch) as folder, one_blas_thread, collecting_seldom:
-        source = partial(
-            SampleSource, preprocess=chosen.preprocess, scratch=Path(folder), limits=bounds
-        )
+        source = partial(SampleSource, options=chosen, scratch=Path(folder), limits=bounds)
         job = Job(
             options=chosen,
             calibration=None if calibration is None else source(calibration, "calibration"),

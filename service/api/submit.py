@@ -134,7 +134,7 @@ Intake = Annotated[_Intake, Depends()]
     "/quantize", status_code=202, openapi_extra={"requestBody": form_schema(_PARTS, ["model"])}
 )
 async def quantize(request: Request, backend: Shared, intake: Intake) -> Job:
-    """Queues a job for a `.tflite`, or for a SavedModel as zip, tar or tar.gz."""
+    """Queues a job for a model file, or for a model's folder as zip, tar or tar.gz."""
     with backend.scratch.folder() as name:
         form = await receive_form(request, Path(name), backend.settings.max_upload_bytes, _PARTS)
         form.require_model()

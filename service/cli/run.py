@@ -16,7 +16,7 @@ from rich.progress import track
 from service.cli import flags, terminal
 from tosaq import Limits, TosaqError
 from tosaq.data.samples import Port, SampleSource
-from tosaq.options import parse_options
+from tosaq.options import SAMPLE_OPTIONS, parse_options
 from tosaq.result import write_whole
 
 Outputs = dict[str, NDArray[Any]]
@@ -32,7 +32,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--out", type=Path, metavar="FILE", help="Save all outputs by name, as .npz.")
     add("--streaming", action="store_true", help="Carry the model's state from sample to sample.")
     add("--json", action="store_true", help="Print all outputs as one JSON document.")
-    flags.add_options(parser, only=["preprocess"])
+    flags.add_options(parser, only=SAMPLE_OPTIONS)
 
 
 def run(arguments: argparse.Namespace) -> None:
@@ -44,11 +44,12 @@ def run(arguments: argparse.Namespace) -> None:
         arguments.usage_error(f"DIR: {error}")
     model, report = Model(artifact), artifact.ports
     ports = _fed_ports(report)
-    preprocess = flags.read_options(arguments).preprocess
-    preprocess = preprocess or parse_options(report["options"]).preprocess
+    of_the_job = {k: v for k, v in report["options"].items() if k in SAMPLE_OPTIONS}
+    given = flags.read_options(arguments).model_dump(exclude_unset=True)
+    options = parse_options(of_the_job | given)
 
     with tempfile.TemporaryDirectory() as scratch:
-        source = SampleSource(arguments.samples, "input", preprocess, Path(scratch), Limits())
+        source = SampleSource(arguments.samples, "input", options, Path(scratch), Limits())
         samples, results = source.bind(ports), []
         for _, detail in samples.warnings:
             terminal.line(terminal.err, terminal.text(detail, "yellow"))

@@ -13,7 +13,7 @@ from quant.float_model import results_of
 from quant.measure.samples import Sample, Subset, Transformed, fed_names, streamed_states
 from tosaq.compile.job import Job
 from tosaq.data.channel_scales import ChannelScales, measure_channel_scales, with_channel_scales
-from tosaq.data.samples import Port, Samples, SampleSource
+from tosaq.data.samples import Port, Samples, SampleSource, require_one_rate
 from tosaq.data.splits import Splits, split_samples
 from tosaq.formats.source import Source
 
@@ -31,6 +31,7 @@ class JobSamples:
         calibration, _ = self._bind(self.job.calibration)
         evaluation, labels = self._bind(self.job.evaluation)
         labels = _checked_labels(self.job, graph, labels)
+        require_one_rate(self.job.calibration, self.job.evaluation)
 
         def shuffled(samples: Sequence[Sample]) -> Subset:
             return Subset.shuffled(samples, streamed_states(graph, samples) if samples else ())

@@ -5,7 +5,7 @@ import shutil
 import struct
 import zipfile
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import IO, Any
 
@@ -19,10 +19,15 @@ from tosaq.data.archives import is_litter, new_file
 Key = str | int  # an array's name or, where it has none, its position
 Note = tuple[str, str]  # a warning's code, and a sentence like that of BadSamples
 _CHUNK = 1 << 20
+_NUMBERS = np.dtype(np.float64)
 
 
 class BadSamples(Exception):
     """What is wrong with the data, as a sentence that goes on from "The calibration data"."""
+
+    def __init__(self, detail: str, suggestion: Mapping[str, Any] | None = None) -> None:
+        super().__init__(detail)
+        self.suggestion = suggestion  # the options that would mend it
 
 
 class TooLarge(BadSamples):
@@ -35,6 +40,15 @@ class Column:
     read: Callable[[int, int], Array]  # rows from start to stop
     batch: int = 1  # of an iterable's items: how many samples each could be a batch of
     names: Sequence[str] = ()  # of the samples' files, where each has its own
+    dtype: np.dtype[Any] = _NUMBERS  # it only matters where the array holds no numbers
+
+    @property
+    def holds_numbers(self) -> bool:
+        return self.dtype.kind in "biuf"
+
+    def require_numbers(self, key: Key) -> None:
+        """Arrays of anything else are harmless until they are used."""
+        _check_dtype(self.dtype, key)
 
     def chunks(self) -> Iterator[tuple[int, Array]]:
         """(index of the first row, flattened rows), in pieces that stay in the cache."""
@@ -51,7 +65,8 @@ class Column:
         def read(start: int, stop: int) -> Array:
             return np.concatenate([self.read(row, row + 1) for row in rows[start:stop]])
 
-        return Column((len(rows), *self.shape[1:]), read, names=[self.names[row] for row in rows])
+        names = [self.names[row] for row in rows]
+        return replace(self, shape=(len(rows), *self.shape[1:]), read=read, names=names)
 
     def unbatched(self) -> "Column":
         def read(start: int, stop: int) -> Array:
@@ -59,12 +74,14 @@ class Column:
             rows = self.read(first, math.ceil(stop / self.batch)).reshape(-1, *self.shape[2:])
             return rows[skipped : skipped + stop - start]
 
-        return Column((self.shape[0] * self.batch, *self.shape[2:]), read)
+        return Column((self.shape[0] * self.batch, *self.shape[2:]), read, dtype=self.dtype)
 
 
 def in_memory(values: Any, key: Key) -> Column:
     array = _as_array(values, key)
-    return Column(array.shape, lambda start, stop: array[start:stop])
+    if array.dtype.kind == "O" and all(isinstance(item, str) for item in array.flat):
+        array = array.astype(str)  # as pandas holds text
+    return Column(array.shape, lambda start, stop: array[start:stop], dtype=array.dtype)
 
 
 def on_disk(path: Path, offset: int, shape: Shape, dtype: np.dtype[Any], batch: int = 1) -> Column:
@@ -75,7 +92,7 @@ def on_disk(path: Path, offset: int, shape: Shape, dtype: np.dtype[Any], batch: 
         values = np.fromfile(path, dtype, (stop - start) * size, offset=position)
         return values.reshape(-1, *shape[1:])
 
-    return Column(shape, read, batch)
+    return Column(shape, read, batch, dtype=dtype)
 
 
 def from_npy(path: Path, key: Key, scratch: Path, start: int = 0, size: int = -1) -> Column:
@@ -89,7 +106,8 @@ def from_npy(path: Path, key: Key, scratch: Path, start: int = 0, size: int = -1
         except Exception:  # NumPy hands the header to Python's parser, which can raise anything
             raise BadSamples(f"has a damaged header in {describe(key)}. Save it again.") from None
         offset = file.tell()
-    _check_dtype(dtype, key)
+    if dtype.hasobject or not dtype.itemsize:  # it can only be refused, or left unused
+        return on_disk(path, offset, shape, np.dtype(object))
     end = path.stat().st_size if size < 0 else min(start + size, path.stat().st_size)
     if min(shape, default=0) < 0 or offset + math.prod(shape) * dtype.itemsize > end:
         raise BadSamples(f"is cut short in {describe(key)}, of shape {shape}. Send it again.")
@@ -184,6 +202,7 @@ class _Spool:
         self.count, self.rows, self.is_ragged = 0, 0, False
 
     def add(self, array: Array) -> None:
+        _check_dtype(array.dtype, self.key)
         if not self.count:
             self.shape, self.dtype = array.shape, array.dtype
         is_alike = array.ndim == len(self.shape) and array.shape[1:] == self.shape[1:]
@@ -223,16 +242,15 @@ def describe(key: Key) -> str:
 
 def _as_array(values: Any, key: Key) -> Array:
     try:
-        array = np.asarray(values)
+        return np.asarray(values)
     except ValueError:
         raise BadSamples(f"has rows of different lengths in {describe(key)}.") from None
-    _check_dtype(array.dtype, key)
-    return array
 
 
 def _check_dtype(dtype: np.dtype[Any], key: Key) -> None:
     if dtype.kind not in "biuf":
-        found = "Python objects, which are never unpickled," if dtype.kind == "O" else dtype
+        kinds = {"O": "Python objects, which are never unpickled,", "U": "text", "S": "text"}
+        found = kinds.get(dtype.kind, dtype)
         raise BadSamples(
             f"holds {found} in {describe(key)}. Save plain numbers, one array for each input: "
             "np.savez(file, name=np.stack(samples))."

@@ -1,4 +1,4 @@
-"""Finds out what calibration or evaluation data is, by its content: arrays or images."""
+"""Finds out what calibration or evaluation data is, by its content."""
 
 import os
 from collections.abc import Iterable, Mapping
@@ -7,32 +7,38 @@ from pathlib import Path
 from typing import Any
 
 from ir.limits import Limits
-from tosaq.data import archives, columns
+from tosaq.data import archives, columns, tables
 from tosaq.data.columns import BadSamples, Column, Key, Note, some_of
 from tosaq.data.images import Images, is_image, reader_for
-from tosaq.options.preprocess import Preprocess
+from tosaq.data.sample_files import counting_order
+from tosaq.data.sounds import Sounds, has_sound_header, is_sound
+from tosaq.data.table_file import is_table
+from tosaq.data.tables import Tables
+from tosaq.options import Options
 
 _NPY = b"\x93NUMPY"
+_MOST_PLOTS = 8  # so few images beside other data are figures, unless `preprocess` is set
+_EXPECTED = "Send .npy, .npz, CSV, WAV, JPEG or PNG: one file, or a folder or archive of them."
 
 
 @dataclass(frozen=True)
 class Contents:
-    data: dict[Key, Column] | Images
+    data: dict[Key, Column] | Images | Sounds | Tables
     is_from_files: bool = False  # each array had a file, which may hold just one sample
     notes: list[Note] = field(default_factory=list)
 
 
 def read_contents(
-    source: Any, role: str, preprocess: Preprocess | None, scratch: Path, limits: Limits
+    source: Any, role: str, options: Options, scratch: Path, limits: Limits
 ) -> Contents:
     source = source() if callable(source) else source
     if isinstance(source, str | os.PathLike | bytes):
         path = archives.as_path(source, role, scratch)
-        contents = _Files(role, preprocess, scratch, limits).read(path)
+        contents = _Files(role, options, scratch, limits).read(path)
     else:
         contents = Contents(_arrays_in_memory(source, scratch, limits))
     data = contents.data
-    if not isinstance(data, Images) and (not data or any(0 in c.shape for c in data.values())):
+    if isinstance(data, dict) and (not data or any(map(_is_empty, data.values()))):
         raise BadSamples("is empty. Send about a hundred typical inputs.")
     return contents
 
@@ -53,7 +59,7 @@ def _arrays_in_memory(source: Any, scratch: Path, limits: Limits) -> dict[Key, C
 @dataclass(frozen=True)
 class _Files:
     role: str
-    preprocess: Preprocess | None
+    options: Options
     scratch: Path
     limits: Limits
 
@@ -63,19 +69,26 @@ class _Files:
         head = archives.head_of(path)
         if not head:
             return Contents({})
-        if head.startswith(_NPY):
-            return Contents({0: columns.from_npy(path, 0, self.scratch)})
-        if contents := self._read_npz(path):
+        if contents := self._read_file(path):
             return contents
         if archives.is_archive(head):
             return self._read_folder(archives.unpack(path, self.role, self.scratch, self.limits))
+        raise BadSamples(f"is of no known format, nor a table with rows of numbers. {_EXPECTED}")
+
+    def _read_file(self, path: Path) -> Contents | None:
+        """None for an archive, and for what is of no known format."""
+        head = archives.head_of(path)
+        if head.startswith(_NPY):
+            return Contents({0: columns.from_npy(path, 0, self.scratch)})
+        if archives.is_archive(head):
+            return self._read_npz(path)
         if head.startswith(archives.GIT_LFS):
             raise BadSamples("is a Git LFS pointer, not the file itself. Run `git lfs pull`.")
         if reader_for(head):
-            return Contents(Images(path.parent, [path.name], self.preprocess, self.limits))
-        raise BadSamples(
-            "is of no known format. Send a .npy or .npz file from NumPy, or a zip or tar of images."
-        )
+            return self._images(path.parent, [path.name])
+        if has_sound_header(head):
+            return self._sounds(path.parent, [path.name])
+        return self._tables(path.parent, [path.name]) if is_table(path) else None
 
     def _read_npz(self, path: Path) -> Contents | None:
         if not archives.is_zip(archives.head_of(path)):
@@ -85,33 +98,58 @@ class _Files:
         return None if arrays is None else Contents(arrays, is_from_files=True)
 
     def _read_folder(self, root: Path) -> Contents:
-        """Its images or its .npy files, whichever are more; failing both, its lone .npz."""
+        """The kind of file that it has most of. A tie goes to arrays, then images, then sound."""
         files, passed_over = archives.walk(root)
         names = {path: path.relative_to(root).as_posix() for path in files + passed_over}
-        used = [file for file in files if file.suffix == ".npy" or _is_npy(file)]
-        images = [file for file in files if is_image(file)]
-        if images and len(images) >= len(used):
-            used, ordered = images, [names[file] for file in images]
-            contents = Contents(Images(root, ordered, self.preprocess, self.limits))
-        elif used:
+        npz = [file for file in files if file.suffix == ".npz"]
+        kinds = {
+            "arrays": [file for file in files if file.suffix == ".npy" or _is_npy(file)],
+            ".npz": npz if len(npz) == 1 else [],
+            "images": [file for file in files if is_image(file)],
+            "sound": [file for file in files if is_sound(file)],
+            "tables": [file for file in files if file.suffix.lower() in tables.SUFFIXES],
+        }
+        has_others = any(used for kind, used in kinds.items() if kind != "images")
+        if has_others and self.options.preprocess is None and len(kinds["images"]) <= _MOST_PLOTS:
+            del kinds["images"]
+        kind, used = max(kinds.items(), key=lambda each: len(each[1]))
+        ordered = [names[file] for file in used]
+        if not used or kind == ".npz":
+            used = used or files
+            contents = self._read_file(used[0]) if len(used) == 1 else None
+        elif kind == "arrays":
             keys = {file: names[file].removesuffix(".npy") for file in used}
             arrays = {key: columns.from_npy(file, key, self.scratch) for file, key in keys.items()}
             contents = Contents(dict(arrays.items()), is_from_files=True)
-        elif len(files) == 1 and (npz := self._read_npz(files[0])):
-            used, contents = files, npz
+        elif kind == "images":
+            contents = self._images(root, ordered)
         else:
+            read = self._sounds if kind == "sound" else self._tables
+            contents = read(root, sorted(ordered, key=counting_order))
+        if contents is None:
+            if root / "xl/workbook.xml" in files or root / "content.xml" in files:
+                raise BadSamples("is a spreadsheet's workbook. Save the sheet as CSV.")
             found = f", only {some_of(list(names.values()))}" if names else ""
-            raise BadSamples(
-                f"holds no images and no .npy files{found}. Send a .npy or .npz file as it is, "
-                "or a folder or archive of JPEG, PNG or .npy files."
-            )
+            raise BadSamples(f"holds no images, sound, tables or .npy files{found}. {_EXPECTED}")
         if not (left_out := sorted(names[path] for path in names.keys() - used)):
             return contents
-        kind = "images" if isinstance(contents.data, Images) else "arrays"
         detail = (
             f"is {len(used)} file(s) of {kind}. These others are left out: {some_of(left_out)}."
         )
         return replace(contents, notes=[("files_left_out", detail)])
+
+    def _images(self, root: Path, names: list[str]) -> Contents:
+        return Contents(Images(root, names, self.options.preprocess, self.limits))
+
+    def _sounds(self, root: Path, names: list[str]) -> Contents:
+        return Contents(Sounds(root, names, self.options.sample_rate, self.limits))
+
+    def _tables(self, root: Path, names: list[str]) -> Contents:
+        return Contents(Tables(root, names, self.options, self.limits))
+
+
+def _is_empty(column: Column) -> bool:
+    return column.holds_numbers and 0 in column.shape
 
 
 def _is_npy(file: Path) -> bool:

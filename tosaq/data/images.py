@@ -5,6 +5,7 @@ import re
 import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -53,20 +54,24 @@ class Images:
         self, root: Path, names: list[str], preprocess: Preprocess | None, limits: Limits
     ) -> None:
         self.root, self.names, self._limits = root, names, limits
-        if preprocess is None:
+        self._stated = preprocess
+        self.channels = 1 if preprocess and preprocess.channels == "grey" else 3
+
+    @cached_property
+    def preprocess(self) -> Preprocess:
+        if (preprocess := self._stated) is None:
             raise BadSamples(
                 "is images, so the option `preprocess` must state how the model's inputs were "
                 'made, for example {"resize": "stretch", "scale": 0.00392157, "channels": "rgb"} '
                 "for values of 0 to 1."
             )
-        self.preprocess = preprocess
-        self.channels = 1 if preprocess.channels == "grey" else 3
         for name, values in (("mean", preprocess.mean), ("std", preprocess.std)):
             if len(values) not in (1, self.channels):
                 raise BadSamples(
                     f"is read as {preprocess.channels}, but preprocess.{name} has {len(values)} "
                     "values. Give one, or one for each channel."
                 )
+        return preprocess
 
     def own_shapes(self) -> list[Shape]:
         """The shapes that a sample could have, if no resizing is to choose one."""
@@ -76,8 +81,8 @@ class Images:
         return [(height, width, self.channels), (self.channels, height, width)]
 
     def column(self, name: str, shape: Shape, scratch: Path) -> Column:
-        height, width, is_planar = self._layout(name, shape)
         steps, most = self.preprocess, self._limits.unpacked_bytes
+        height, width, is_planar = self._layout(name, shape)
         if len(self.names) * math.prod(shape) > most:
             raise TooLarge(f"decodes to more than {most:,} bytes. Send less.")
 

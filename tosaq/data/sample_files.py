@@ -22,10 +22,11 @@ def by_input(
         return files
     root = posixpath.commonpath([posixpath.dirname(str(key)).lstrip("/") for key in files])
     paths = {str(key).removeprefix(f"{root}/"): column for key, column in files.items()}
-    labels = {"labels": paths.pop("labels")} if "labels" in paths else {}
+    extras = [key for key, column in paths.items() if key == "labels" or column.dtype.kind in "US"]
+    labels = {key: paths.pop(key) for key in extras}
     if len(paths) < 2 or any(name in paths for name in inputs):
         return dict([*paths.items(), *labels.items()])
-    groups = _groups(sorted(paths, key=_counting_order), inputs)
+    groups = _groups(sorted(paths, key=counting_order), inputs)
     if not all(any(fits(name, paths[path].shape) for path in groups[name]) for name in inputs):
         return files
     _require_partners(groups)
@@ -38,6 +39,7 @@ def by_input(
 def _stack(samples: dict[str, Column]) -> Column:
     (first_name, first), *_ = samples.items()
     for name, column in samples.items():
+        column.require_numbers(name)
         if column.shape != first.shape:
             raise BadSamples(
                 f"has the shape {first.shape} in {first_name!r}, but {column.shape} in {name!r}. "
@@ -67,7 +69,7 @@ def _require_partners(groups: dict[str, list[str]]) -> None:
         )
 
 
-def _counting_order(path: str) -> tuple[list[tuple[int, str]], str]:
+def counting_order(path: str) -> tuple[list[tuple[int, str]], str]:
     """Puts 2 before 10, as a stream's samples and an array of labels go by that order."""
     parts = re.split(r"0*([0-9]+)", path)
     return [(len(part) if index % 2 else 0, part) for index, part in enumerate(parts)], path

@@ -15,15 +15,18 @@ from ir.importers.request import OpenShape
 from ir.limits import Limits
 from ir.types import Array, Shape
 from tosaq.data import columns, sample_files
-from tosaq.data.classes import label_by_folder
+from tosaq.data.classes import label_by_folder, label_by_name, text_of
 from tosaq.data.columns import BadSamples, Column, Key, Note, TooLarge, some_of, squeezed
 from tosaq.data.contents import Contents, read_contents
 from tosaq.data.images import Images
+from tosaq.data.sounds import Sounds
+from tosaq.data.tables import Tables
 from tosaq.data.values import Extent, check_values, class_ids
-from tosaq.options.preprocess import Preprocess
+from tosaq.options import Options
 
 Data = str | os.PathLike[str] | bytes | Iterable[Any] | Callable[[], Iterable[Any]]
 Sample = tuple[Array, ...]
+_LISTS_OF_CLASSES = ("classes", "class_names")
 
 
 @dataclass(frozen=True)
@@ -72,17 +75,28 @@ class SampleSource:
         self,
         source: Data,
         role: Literal["calibration", "evaluation", "input"],
-        preprocess: Preprocess | None,
+        options: Options,
         scratch: Path,
         limits: Limits,
     ) -> None:
-        self._source, self._role, self._preprocess = source, role, preprocess
+        self._source, self._role, self._options = source, role, options
         self._scratch, self._limits = scratch, limits
 
     @property
     def holds_images(self) -> bool:
         with self._refusing():
             return isinstance(self._contents.data, Images)
+
+    @property
+    def holds_tables(self) -> bool:
+        with self._refusing():
+            return isinstance(self._contents.data, Tables)
+
+    @property
+    def sample_rate(self) -> int | None:
+        """None unless it is sound."""
+        with self._refusing():
+            return data.rate if isinstance(data := self._contents.data, Sounds) else None
 
     def shape_for(self, name: str, declared: OpenShape, input_names: Sequence[str]) -> Shape:
         """`declared`, with its open dimensions as the samples have them."""
@@ -91,8 +105,9 @@ class SampleSource:
             return input_name != name or _fill(declared, shape) is not None
 
         with self._refusing():
-            if isinstance(data := self._contents.data, Images):
-                found = data.own_shapes()
+            if not isinstance(data := self._contents.data, dict):
+                rank = len(declared or ())
+                found = data.own_shapes(rank) if isinstance(data, Tables) else data.own_shapes()
                 shapes = [shape for own in found if (shape := _fill(declared, (1, *own)))][:1]
             else:
                 if self._contents.is_from_files:
@@ -124,11 +139,10 @@ class SampleSource:
             if self._role != "input":
                 notes += self._judge(extents)
             spare = {key: column for key, column in arrays.items() if key not in keys}
-            labels = spare.pop("labels", None)
-            is_labelled = labels is not None and self._role != "calibration"
-            ids = class_ids(labels, bound[0][1].shape[0]) if labels and is_labelled else None
+            ids, about_labels = self._labels(spare, bound[0][1].shape[0])
+            notes += about_labels
             if unused := [str(key) for key in spare]:
-                lacks_labels = self._role == "evaluation" and labels is None
+                lacks_labels = self._role == "evaluation" and "labels" not in arrays
                 hint = " Class ids must be named 'labels'." if lacks_labels else ""
                 detail = f"has arrays that no input takes, so they are not used: {some_of(unused)}."
                 notes.append(("unused_arrays", detail + hint))
@@ -164,25 +178,14 @@ class SampleSource:
             yield
         except BadSamples as fault:
             code = "limit_exceeded" if isinstance(fault, TooLarge) else f"invalid_{self._role}"
-            raise TosaqError(code, f"The {self._role} data {fault}") from None
+            raise TosaqError(code, f"The {self._role} data {fault}", fault.suggestion) from None
 
     def _arrays(self, ports: Sequence[Port]) -> tuple[dict[Key, Column], list[Note]]:
-        data, notes = self._contents.data, list(self._contents.notes)
-        shapes = {port.name: squeezed(port.shape) for port in ports}
-        if isinstance(data, Images):
-            if len(ports) > 1:
-                raise BadSamples(
-                    f"is images, but the model has the inputs {list(shapes)}. "
-                    "Send a .npz with an array for each."
-                )
-            data = {ports[0].name: data.column(ports[0].name, ports[0].shape, self._scratch)}
-        elif self._contents.is_from_files:
-            data = sample_files.by_input(data, list(shapes), lambda n, s: squeezed(s) == shapes[n])
-
-        files = next(iter(data.values()))
-        if self._role == "calibration" or len(data) > 1 or not files.names:
+        data, notes = self._decoded(ports)
+        notes, files = self._contents.notes + notes, next(iter(data.values()))
+        if self._role == "calibration" or "labels" in data or len(data) > 1 or not files.names:
             return data, notes
-        found = label_by_folder(files.names, self._preprocess.classes if self._preprocess else [])
+        found = label_by_folder(files.names, self._options.class_names)
         if self._role == "input" and found.notes:  # a run gives an output for every file
             return data, notes
         if found.ids:
@@ -190,18 +193,66 @@ class SampleSource:
             data["labels"] = columns.in_memory(found.ids, "labels")
         return data, notes + found.notes
 
+    def _decoded(self, ports: Sequence[Port]) -> tuple[dict[Key, Column], list[Note]]:
+        data, shapes = self._contents.data, {port.name: port.shape for port in ports}
+        if isinstance(data, Tables):
+            return data.arrays(shapes, self._role == "evaluation", self._scratch)
+        if isinstance(data, dict):
+            if self._contents.is_from_files:
+                sizes = {name: squeezed(shape) for name, shape in shapes.items()}
+                data = sample_files.by_input(data, [*sizes], lambda n, s: squeezed(s) == sizes[n])
+            return data, []
+        port, *others = ports
+        if others:
+            raise BadSamples(
+                f"is {'images' if isinstance(data, Images) else 'sound'}, but the model has the "
+                f"inputs {list(shapes)}. Send a .npz with an array for each, or declare those "
+                "that an output feeds in the option states."
+            )
+        if isinstance(data, Images):
+            return {port.name: data.column(port.name, port.shape, self._scratch)}, []
+        is_real = np.dtype(port.dtype).kind == "f"
+        column, notes = data.column(port.name, port.shape, is_real, self._scratch)
+        return {port.name: column}, notes
+
+    def _labels(self, spare: dict[Key, Column], count: int) -> tuple[Array | None, list[Note]]:
+        """Takes the labels out of the spare arrays, and with them any list of class names."""
+        labels, notes = spare.pop("labels", None), list[Note]()
+        if labels is None or self._role == "calibration":
+            return None, notes
+        if not labels.holds_numbers:
+            classes = self._options.class_names
+            for key in _LISTS_OF_CLASSES:
+                if not classes and key in spare and not spare[key].holds_numbers:
+                    classes = text_of(spare.pop(key), key)
+            labels, notes = label_by_name(labels, classes)
+        return None if labels is None else class_ids(labels, count), notes
+
     @cached_property
     def _contents(self) -> Contents:
-        return read_contents(
-            self._source, self._role, self._preprocess, self._scratch, self._limits
+        return read_contents(self._source, self._role, self._options, self._scratch, self._limits)
+
+
+def require_one_rate(calibration: SampleSource | None, evaluation: SampleSource | None) -> None:
+    first, second = (data.sample_rate if data else None for data in (calibration, evaluation))
+    if first and second and first != second:
+        raise TosaqError(
+            "invalid_evaluation",
+            f"The calibration data is sound at {first} Hz, and the evaluation data at {second} Hz. "
+            "Set the option sample_rate to the rate that the model was trained at.",
+            {"sample_rate": first},
         )
 
 
 def _candidates(arrays: dict[Key, Column], name: str, names: Sequence[str]) -> dict[Key, Column]:
     """The arrays that could be meant for an input: more than one only if none has a name."""
     if name in arrays:
+        arrays[name].require_numbers(name)
         return {name: arrays[name]}
     data = {key: column for key, column in arrays.items() if key != "labels"}
+    data = {key: column for key, column in data.items() if column.holds_numbers} or data
+    for key, column in data.items():
+        column.require_numbers(key)
     is_unnamed = all(isinstance(key, int) for key in data)
     if len(data) == len(names) and (is_unnamed or len(names) == 1):
         return data

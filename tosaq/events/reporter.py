@@ -21,6 +21,7 @@ _SEVERITIES = {
         "method_dropped",
         "too_few_for_top1",
         "unused_arrays",
+        "samples_prepared",
         "fewer_samples_judged",
     ),
 }

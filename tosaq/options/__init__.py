@@ -192,6 +192,12 @@ class Options(Strict):
         return self
 
     @model_validator(mode="after")
+    def _orders_its_classes_once(self) -> "Options":
+        if self.preprocess and self.preprocess.classes not in ([], self.class_names):
+            raise ValueError("classes and preprocess.classes differ: give only one of them")
+        return self
+
+    @model_validator(mode="after")
     def _can_judge_its_goal(self) -> "Options":
         if self.verify_samples == 0 and self.has_goal:
             raise ValueError("a goal is judged by verification, so verify_samples cannot be 0")

@@ -8,13 +8,11 @@ from ir.errors import TosaqError
 from ir.limits import Limits
 from tosaq.data.archives import head_of, is_archive, unpack
 from tosaq.data.samples import SampleSource
-from tosaq.options.preprocess import Preprocess
+from tosaq.options import parse_options
 from tosaq.project.parts import read_project
 
 Role = Literal["calibration", "evaluation"]
 _ROLES: tuple[Role, ...] = ("calibration", "evaluation")
-# Images are only listed here and never decoded, so any preprocessing will do.
-_ANY_PREPROCESS = Preprocess(resize="none", scale=1, channels="rgb")
 
 
 def survey_project(upload: Path, scratch: Path, limits: Limits) -> dict[str, Any]:
@@ -37,7 +35,7 @@ def survey_project(upload: Path, scratch: Path, limits: Limits) -> dict[str, Any
 def survey_samples(upload: Path, role: Role, scratch: Path, limits: Limits) -> dict[str, Any]:
     """Whether they need the option `preprocess`, and why no job could read them, if so."""
     with tempfile.TemporaryDirectory(dir=scratch) as folder:
-        source = SampleSource(upload, role, _ANY_PREPROCESS, Path(folder), limits)
+        source = SampleSource(upload, role, parse_options(None), Path(folder), limits)
         try:
             return {"holds_images": source.holds_images, "blocker": None}
         except TosaqError as error:

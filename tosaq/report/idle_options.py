@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from tosaq.backends import BACKENDS
 from tosaq.backends.costs import CYCLES, SRAM
 from tosaq.compile.context import PassContext
+from tosaq.compile.job import Job
 
 
 def warn_about_idle_options(context: PassContext, is_calibrated: bool) -> None:
@@ -36,8 +37,19 @@ def _reasons(context: PassContext, is_calibrated: bool) -> Iterator[tuple[str, s
         yield "scheme", "the file keeps its own codes"
     if not source.imported.states:
         yield "stateful", "the model has no fused recurrent layer"
-    if not any(data.holds_images for data in (job.calibration, job.evaluation) if data):
+    yield from _on_these_samples(job)
+
+
+def _on_these_samples(job: Job) -> Iterator[tuple[str, str]]:
+    sent = [data for data in (job.calibration, job.evaluation) if data]
+    if not any(data.holds_images for data in sent):
         yield "preprocess", "no images were sent"
+    if not any(data.holds_tables for data in sent):
+        yield from ((name, "no table was sent") for name in ("columns", "label_column"))
+    if not any(data.sample_rate for data in sent):
+        yield "sample_rate", "no sound was sent"
+    if not job.evaluation:
+        yield "classes", "only evaluation data has labels"
 
 
 def _on_this_backend(

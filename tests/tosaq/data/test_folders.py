@@ -10,6 +10,7 @@ from PIL import Image
 from ir.errors import TosaqError
 from ir.limits import Limits
 from tosaq.data.samples import Port, SampleSource
+from tosaq.options import Options
 from tosaq.options.preprocess import Preprocess
 
 PORT = Port("x", (1, 2, 3, 1), np.dtype("f4"))
@@ -33,7 +34,7 @@ def write(root, *names):
 
 def source(path, role="evaluation", classes=()):
     steps = Preprocess(resize="none", scale=1, channels="grey", classes=classes)
-    return SampleSource(path, role, steps, path.parent, Limits())
+    return SampleSource(path, role, Options(preprocess=steps), path.parent, Limits())
 
 
 def read(path, *arguments, **keywords):
@@ -79,7 +80,7 @@ def test_named_folders_take_their_order_from_classes(root, packing):
     for classes in ([], ["Cat"]):
         values, labels, ((code, detail),) = read(path, classes=classes)
         assert (values, labels, code) == ([1, 2, 3], None, "no_labels")
-        assert "preprocess.classes" in detail and "'dog'" in detail
+        assert "classes" in detail and "'dog'" in detail
     with pytest.raises(TosaqError, match=r"positions \[0, 2\]"):
         read(path, classes=["dog", "cat", "dog"])
 

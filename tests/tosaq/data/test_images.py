@@ -7,6 +7,7 @@ from PIL import ExifTags, Image
 from ir.errors import TosaqError
 from ir.limits import Limits
 from tosaq.data.samples import Port, SampleSource
+from tosaq.options import Options
 from tosaq.options.preprocess import Preprocess
 
 PIXELS = np.random.default_rng(0).integers(1, 256, (4, 6, 3), "u1")
@@ -22,7 +23,7 @@ def folder(tmp_path):
 
 def source(path, role="calibration", **steps):
     preprocess = Preprocess(**{"resize": "none", "scale": 1, "channels": "rgb"} | steps)
-    return SampleSource(path, role, preprocess, path.parent, Limits())
+    return SampleSource(path, role, Options(preprocess=preprocess), path.parent, Limits())
 
 
 def read(path, shape=(1, 4, 6, 3), dtype="f4", **steps):
@@ -105,7 +106,7 @@ def test_a_broken_image_is_named(folder, kept):
 
 def test_preprocessing_is_never_guessed(folder):
     with pytest.raises(TosaqError, match="`preprocess` must state"):
-        SampleSource(folder, "calibration", None, folder, Limits()).shape_for("x", None, ["x"])
+        SampleSource(folder, "calibration", Options(), folder, Limits()).shape_for("x", None, ["x"])
 
 
 def test_mean_and_std_may_be_plain_numbers(folder):
@@ -140,7 +141,9 @@ def test_a_photograph_of_200_megapixels_is_read(folder):
 
 def test_an_image_past_the_limit_is_refused_for_its_size(folder):
     steps = Preprocess(resize="none", scale=1, channels="rgb")
-    small = SampleSource(folder, "calibration", steps, folder, Limits(tensor_bytes=80))
+    small = SampleSource(
+        folder, "calibration", Options(preprocess=steps), folder, Limits(tensor_bytes=80)
+    )
     with pytest.raises(TosaqError, match=r"'a\.png' at 6x4 pixels") as raised:
         small.shape_for("x", None, ["x"])
     assert raised.value.code == "limit_exceeded"

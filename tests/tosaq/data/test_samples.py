@@ -10,6 +10,7 @@ import pytest
 from ir.errors import TosaqError
 from ir.limits import Limits
 from tosaq.data.samples import Port, SampleSource
+from tosaq.options import Options
 from tosaq.options.preprocess import Preprocess
 
 X = np.random.default_rng(0).normal(size=(7, 4, 3, 1)).astype("f4")
@@ -33,7 +34,7 @@ def changed(array, index, value):
 @pytest.fixture
 def source(tmp_path):
     def make(data, role="calibration", preprocess=None, **limits):
-        return SampleSource(data, role, preprocess, tmp_path, Limits(**limits))
+        return SampleSource(data, role, Options(preprocess=preprocess), tmp_path, Limits(**limits))
 
     return make
 
@@ -103,13 +104,13 @@ def test_scalar_inputs(source):
         (saved(np.savez), IMAGE, "is empty"),
         ([], IMAGE, "is empty"),
         (7, IMAGE, "of type int"),
-        (b"1,2,3\n", IMAGE, "no known format"),
+        (b"hello\n", IMAGE, "no known format"),
         (b"version https://git-lfs.github.com/spec/v1", IMAGE, "git lfs pull"),
         (FORMS["npy"][:-1], IMAGE, "cut short"),
         (FORMS["npy"][:20], IMAGE, "damaged header"),
         (FORMS["npz"][:-40], IMAGE, "cut short"),
         (saved(np.save, {"x": X}), IMAGE, "never unpickled"),
-        (np.array(["a"]), IMAGE, "<U1"),
+        (np.array(["a"]), IMAGE, "holds text"),
         (np.float32(1), IMAGE, "shape ()"),
         (X[:, :2], IMAGE, "(7, 2, 3, 1) for the input 'x', which needs (N, 4, 3, 1)"),
         (X[0], IMAGE, "one sample"),
