@@ -5,7 +5,7 @@ from pathlib import Path
 
 from tosaq.catalog import describe_ops
 
-TITLES = {"tensorflow": "SavedModel", "tflite": "TFLite"}
+TITLES = {"tensorflow": "SavedModel", "tflite": "TFLite", "onnx": "ONNX"}
 
 page = Path(__file__).parents[1] / "docs" / "ops.md"
 text = page.read_text().partition("\n## ")[0]

@@ -30,10 +30,10 @@ def save(folder, model, name="model.onnx"):
     return folder / name
 
 
-def imported(path, folder=None, **options):
+def imported(path, has_folder=False, **options):
     """The graph, and the part of the file that it came from."""
     graph, request = Graph(), ImportRequest(**options)
-    selection = importer.select(path, request, folder)
+    selection = importer.select(path, request, has_folder)
     importer.read(selection, graph, request)
     verify(graph)
     return graph, selection

@@ -95,7 +95,8 @@ def _run_stages(stages: Stages, found: Inspection) -> None:
 
     def describe(graph: Graph) -> None:
         if described := file.describe(graph):
-            found.inputs = [_input(each, job.options) for each in described.inputs]
+            fed = [each for each in described.inputs if each.name not in job.options.fixed_inputs]
+            found.inputs = [_input(each, job.options) for each in fed]
             found.outputs, found.ops = list(described.outputs), dict(described.ops.most_common())
             found.resets_state = file.resets_state
 

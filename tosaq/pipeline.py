@@ -17,9 +17,9 @@ def registry() -> Registry[Any]:
     clean_ups = {kind.pipeline: kind.clean_up for kind in FORMATS}
     passes = Registry[Any](clean_ups)
     passes.register(Pass.of(100, "import", import_model, required=True))
-    for pipeline, clean_up in clean_ups.items():
-        for each in clean_up:
-            passes.register(each, [pipeline])
+    for name, each in {each.name: each for own in clean_ups.values() for each in own}.items():
+        sharing = [key for key, own in clean_ups.items() if name in [step.name for step in own]]
+        passes.register(each, sharing)
     shared: list[Step[Any]] = [*preparing.PASSES, *planning.PASSES, *lowering.PASSES]
     for step in shared:
         passes.register(step)

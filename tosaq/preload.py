@@ -3,6 +3,7 @@
 import gc
 from importlib import import_module
 
+from ir.importers.onnx.runtime import load_runtime
 from lowering.tosa.executor import compile_kernels
 from tosaq.pipeline import registry
 from tosaq.report.tools import tool_versions
@@ -16,6 +17,7 @@ for name in (
     "scipy.special",
 ):
     import_module(name)
+load_runtime()
 registry()
 tool_versions()
 native_pools()

@@ -1,6 +1,7 @@
 """The option `fixed_inputs`: its values as arrays, and the refusals that it would cure."""
 
 import json
+import math
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -44,7 +45,7 @@ def _invalid(problem: str) -> TosaqError:
 
 
 def _as_array(request: ImportRequest, name: str, dtype: str, declared: OpenShape) -> Array:
-    """One number fills the whole input."""
+    """One number fills the whole input, and a flat list may stand for rows."""
     try:
         given = np.array(request.fixed_inputs[name])
     except ValueError:
@@ -58,7 +59,8 @@ def _as_array(request: ImportRequest, name: str, dtype: str, declared: OpenShape
     wanted = request.input_shapes.get(name, given.shape if declared is None else declared)
     own = (1,) * (len(wanted) - given.ndim) + given.shape
     shape = tuple(n or m for n, m in zip(wanted, own, strict=False))
-    if given.size != 1 and own != shape:
+    is_flat = given.ndim == 1 and given.size == math.prod(shape)
+    if given.size != 1 and own != shape and not is_flat:
         sizes = [n or "?" for n in wanted]
         raise _invalid(f"gives {name!r} the shape {list(given.shape)}, but it has {sizes}.")
     request.check_size(name, TensorType(shape))

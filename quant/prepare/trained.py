@@ -10,6 +10,7 @@ from ir.expansions import expand
 from ir.graph import Graph, Value
 from ir.rewrite import apply_rules, rewrites
 from ir.types import quantized
+from quant.plan.exactness import closure, moved_from
 
 
 @rewrites(ops.FakeQuant)
@@ -26,6 +27,9 @@ def keep_trained_range(op: ops.FakeQuant, b: Builder) -> Value:
     if known is not None:
         return b.const(type.encode(known), type)
     if op.steps != 255:
+        if not closure([x], moved_from).isdisjoint(b.graph.body.args):
+            # The input takes the type, and so needs no calibration.
+            x = b.emit(ops.Requantize(), x, like=type)
         x = b.clamp(x, lowest * scale, (lowest + op.steps) * scale)
     return b.emit(ops.Requantize(), x, like=type)
 

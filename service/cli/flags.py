@@ -22,7 +22,7 @@ def existing_path(text: str) -> Path:
 
 
 def add_model(parser: argparse.ArgumentParser) -> None:
-    kinds = "A .tflite, .keras, .h5 or frozen .pb file, or a SavedModel folder or archive."
+    kinds = "A .tflite, .onnx, .keras, .h5 or frozen .pb file, or a SavedModel folder or archive."
     parser.add_argument("model", type=existing_path, metavar="MODEL", help=kinds)
 
 

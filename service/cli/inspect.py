@@ -19,6 +19,7 @@ _OPTIONS: tuple[str, ...] = (
     "signature",
     "tags",
     "input_shapes",
+    "fixed_inputs",
     "inputs",
     "outputs",
 )

@@ -49,6 +49,8 @@ class Job:
             signature=self.options.signature,
             tags=self.options.tags,
             input_shapes=self.options.input_shapes,
+            fixed_inputs=self.options.fixed_inputs,
+            state_inputs=[pair.input for pair in self.options.states],
             inputs=self.options.inputs,
             outputs=self.options.outputs,
             stateful=self.options.stateful,

@@ -4,6 +4,7 @@ from pathlib import Path
 
 from ir.importers.request import ImportRequest
 from tosaq.formats.model_file import ModelFile
+from tosaq.formats.onnx import OnnxFile
 from tosaq.formats.rewritten import FrozenGraph, KerasFile, LoneSavedModel
 from tosaq.formats.savedmodel import SavedModel
 from tosaq.formats.tflite import TfliteFile
@@ -11,6 +12,7 @@ from tosaq.formats.tflite import TfliteFile
 FORMATS: tuple[type[ModelFile], ...] = (
     SavedModel,
     TfliteFile,
+    OnnxFile,
     KerasFile,
     FrozenGraph,
     LoneSavedModel,

@@ -10,7 +10,7 @@ from tosaq.data.archives import GIT_LFS, as_path, head_of, is_archive, unpack, w
 from tosaq.formats import format_of
 from tosaq.formats.rewritten import HDF5
 
-_EXPECTED = "Send a .tflite, .keras, .h5 or frozen .pb file, or a SavedModel folder or archive."
+_EXPECTED = "Send a .tflite, .onnx, .keras, .h5 or frozen .pb file, or a SavedModel folder."
 _POINTER = "a Git LFS pointer, not the file itself. Run `git lfs pull`, and send it again."
 _OTHER_FORMATS = {
     re.escape(GIT_LFS): _POINTER,
@@ -19,14 +19,12 @@ _OTHER_FORMATS = {
         "model.save('model.keras') writes."
     ),
     rb"\s*node \{": "a graph in text form. Save it again without as_text.",
-    rb"\x08[\x02-\x1f][\x12\x1a\x22\x28\x32\x3a]": (
-        "an ONNX model. Convert it to a SavedModel or a .tflite first, for example with onnx2tf."
-    ),
+    rb"(?s)....ORTM": "in ONNX Runtime's own .ort format. Send the .onnx that it was made from.",
     rb"\x93NUMPY": "a NumPy array. Were the model and the calibration data swapped?",
     rb"(?i)\s*<(!doctype|html)": "a web page, as a failed download leaves. Download it again.",
 }
 _TELLTALE_FILES = {
-    "data.pkl": "a PyTorch file. Convert it to a .tflite first, for example with litert-torch.",
+    "data.pkl": "a PyTorch file. Export it with torch.onnx.export, and send the .onnx.",
     "saved_model.pbtxt": "a SavedModel in text form. Save it again without as_text.",
 }
 

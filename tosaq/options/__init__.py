@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal
 from pydantic import Field, ValidationError, model_validator
 
 from ir.errors import TosaqError
+from tosaq.options.fixed_value import FixedValue
 from tosaq.options.preprocess import Preprocess
 from tosaq.options.strict import Strict
 from tosaq.options.vela import VelaOptions
@@ -117,6 +118,9 @@ class Options(Strict):
     tags: list[str] = Field(["serve"], description="The tags of the SavedModel's graph.")
     input_shapes: dict[str, list[Size]] = Field(
         {}, description="Whole shapes by input name, for dimensions that the model leaves open."
+    )
+    fixed_inputs: dict[str, FixedValue] = Field(
+        {}, description="Inputs to make constants, by name: a number, a truth value or a list."
     )
     inputs: list[str] = Field([], description="Tensor or layer names to start the graph at.")
     outputs: list[str] = Field([], description="Tensor or layer names to cut the graph at.")

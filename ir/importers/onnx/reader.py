@@ -23,12 +23,12 @@ from ir.rewrite import drop_dead_code
 from ir.types import Shape, TensorType, quantized
 
 
-def select(path: Path, request: ImportRequest, folder: Path | None = None) -> Selection:
+def select(path: Path, request: ImportRequest, has_folder: bool = False) -> Selection:
     """Parses the file, and takes the part that the request's cuts leave.
 
-    `folder` is where its external data may lie.
+    `has_folder` says that the user gave the whole folder that the file lies in.
     """
-    return Selection(file.parse(path, request.limits), Weights(folder), request)
+    return Selection(file.parse(path, request.limits), Weights(path, has_folder), request)
 
 
 def read(selection: Selection, graph: Graph, request: ImportRequest) -> Counter[str]:

@@ -59,8 +59,8 @@ class RuntimeModel:
                 read_config_from_model=False,
             )
 
-    def run(self, inputs: Sequence[Array]) -> list[Array]:
-        """Real values in and out, in the order of the graph's ports."""
+    def run(self, inputs: Sequence[Array], fresh: bool = True) -> list[Array]:
+        """Real values in the order of the graph's ports. ONNX has no variables: all are fresh."""
         selection, feed = self._selection, dict(self._selection.fixed)
         for (name, type), real in zip(self._inputs.items(), inputs, strict=True):
             feed[name] = _in_the_file(type, selection.ports[name].dtype).encode(real)

@@ -1,6 +1,7 @@
 """What a file's tensors mean: their types, and the data of constants, in the file or beside it."""
 
 import math
+import os
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -90,10 +91,15 @@ class Port:
 
 
 class Weights:
-    """Reads stored tensors. External data must lie in `folder`; with None there can be none."""
+    """Reads stored tensors, and notes the `files` of their external data.
 
-    def __init__(self, folder: Path | None) -> None:
-        self._folder = folder
+    Those must lie in the model's folder. A model that was named alone may stand among strangers'
+    files, so it gets only those that bear its name, as model.onnx.data does.
+    """
+
+    def __init__(self, model: Path, has_folder: bool) -> None:
+        self._folder, self._prefix = model.parent.resolve(), "" if has_folder else model.name
+        self.files: set[Path] = set()
 
     def read(self, proto: onnx.TensorProto) -> Array:
         """With floats as float32, and codes at least a byte wide."""
@@ -114,6 +120,7 @@ class Weights:
             return proto
         name, entries = text(proto.name), {e.key: text(e.value) for e in proto.external_data}
         path = self._locate(name, entries.get("location", ""))
+        self.files.add(path)
         bits = 8 * onnx.helper.tensor_dtype_to_np_dtype(proto.data_type).itemsize
         if (dtype := dtype_name(proto.data_type)) in PACKED_RANGES:
             bits = int(dtype[-1])
@@ -132,13 +139,12 @@ class Weights:
         if relative.is_absolute() or ".." in relative.parts:
             detail = f"{subject}, outside the model's folder. Save them beside the model."
             raise TosaqError("invalid_model", detail)
-        try:
-            if self._folder and (path := (self._folder / relative).resolve(strict=True)).is_file():
-                if path.is_relative_to(self._folder.resolve()):
-                    return path
-                detail = f"{subject}, a link that leaves the model's folder. Copy the file there."
-                raise TosaqError("invalid_model", detail)
-        except (OSError, RuntimeError, ValueError):  # no such file, a loop of links, or a NUL
-            pass
-        detail = f"{subject}, which did not come with it. Send a folder or an archive with both."
-        raise TosaqError("invalid_model", detail)
+        is_allowed = str(relative).startswith(self._prefix)
+        # Unlike Path's, this test also says no to a name that is too long.
+        if not is_allowed or not os.path.isfile(self._folder / relative):  # noqa: PTH113
+            detail = f"{subject}, which did not come with it. Send a folder or archive with both."
+            raise TosaqError("invalid_model", detail)
+        if not (path := (self._folder / relative).resolve()).is_relative_to(self._folder):
+            detail = f"{subject}, a link that leaves the model's folder. Copy the file there."
+            raise TosaqError("invalid_model", detail)
+        return path

@@ -24,6 +24,7 @@ const GROUPS = {
     "tags",
     "input_shapes",
     "fixed_inputs",
+    "fixed_inputs",
     "inputs",
     "outputs",
     "per_channel_inputs",

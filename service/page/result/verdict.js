@@ -130,7 +130,9 @@ function widened({ outputs, options }) {
 
 function method(checked) {
   const reference =
-    checked.reference === "litert" ? "the source on LiteRT" : "the imported source graph";
+    { litert: "the source on LiteRT", onnxruntime: "the source on ONNX Runtime" }[
+      checked.reference
+    ] ?? "the imported source graph";
   const { artifact, reference_model_samples: confirmed, import_check: imported } = checked;
   return [
     `Measured by running ${artifact ?? "model.tosa on Arm's reference model"} against ${reference},`,

@@ -137,7 +137,7 @@ def test_a_folder_is_used_in_place(tmp_path):
         (b"\x89HDF\r\n\x1a\n", "unsupported_format", "save_weights()"),
         (zipped({"a.h5": H5, "b.pb": FROZEN}), "invalid_model", "2 models"),
         (b'node {\n  name: "x"', "unsupported_format", "text form"),
-        (b"\x08\x08\x12\x07pytorch", "unsupported_format", "ONNX"),
+        (b"\x14\0\0\0ORTM", "unsupported_format", ".ort format"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )

@@ -98,13 +98,19 @@ def with_external_data(folder, location, **more):
 
 def test_external_data_beside_the_model(tmp_path):
     path = with_external_data(tmp_path, "data")
-    graph, selection = imported(path, path.parent)
+    graph, selection = imported(path, has_folder=True)
     plain, _ = imported(save(tmp_path, model_of(DENSE, w=(4, 4))))
     sample = sample_for(graph)
     expected = Evaluator(plain).run(sample)
     np.testing.assert_array_equal(Evaluator(graph).run(sample), expected)
     np.testing.assert_allclose(RuntimeModel(selection, graph).run(sample), expected, atol=1e-6)
-    assert "did not come with it" in refusal(path).detail
+
+
+def test_a_file_alone_reads_only_what_bears_its_name(tmp_path):
+    assert "did not come with it" in refusal(with_external_data(tmp_path, "data")).detail
+    path = with_external_data(tmp_path, "model.onnx.data")
+    path.with_name("data").rename(path.with_name("model.onnx.data"))
+    assert imported(path)[1].weights.files == {path.with_name("model.onnx.data")}
 
 
 @pytest.mark.parametrize(
@@ -114,6 +120,7 @@ def test_external_data_beside_the_model(tmp_path):
         ("{tmp}/secret", "outside the model's folder"),
         ("link", "a link that leaves"),
         ("missing", "did not come with it"),
+        ("x" * 300, "did not come with it"),
         ("", "did not come with it"),
         ("a\0b", "did not come with it"),
     ],
@@ -121,13 +128,13 @@ def test_external_data_beside_the_model(tmp_path):
 def test_external_data_stays_inside_the_upload(tmp_path, location, words):
     path = with_external_data(tmp_path, location.format(tmp=tmp_path))
     (path.parent / "link").symlink_to(tmp_path / "secret")
-    error = refusal(path, folder=path.parent)
+    error = refusal(path, has_folder=True)
     assert error.code == "invalid_model" and words in error.detail and "'w'" in error.detail
 
 
 def test_external_data_that_is_cut_short(tmp_path):
     path = with_external_data(tmp_path, "data", offset=9)
-    assert "past the end of 'data'" in refusal(path, folder=path.parent).detail
+    assert "past the end of 'data'" in refusal(path, has_folder=True).detail
 
 
 def functions(count, body):
