@@ -41,7 +41,7 @@ def array(name: str, values: Array) -> str:
     """The definition of a flat, static array."""
     flat = values.ravel()
     if flat.dtype.kind == "f":
-        numbers = [_real(number, "f" if flat.itemsize == 4 else "") for number in flat.tolist()]
+        numbers = [real(number, "f" if flat.itemsize == 4 else "") for number in flat.tolist()]
     else:
         numbers = list(map(str, flat.astype(np.int64).tolist()))
     starts = range(0, len(numbers), _NUMBERS_A_LINE)
@@ -50,7 +50,7 @@ def array(name: str, values: Array) -> str:
     return f"static const {element_type(flat.dtype.name)} {name}[] = {{\n    {lines or 0}\n}};\n"
 
 
-def _real(number: float, suffix: str) -> str:
+def real(number: float, suffix: str) -> str:
     if math.isfinite(number):
         return f"{number!r}{suffix}"
     return "NAN" if math.isnan(number) else "INFINITY" if number > 0 else "-INFINITY"

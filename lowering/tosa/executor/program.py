@@ -18,8 +18,8 @@ from lowering.tosa.executor.scaling import Scaling
 KINDS = {*BUILDERS, *chains.KINDS, "rfft2d", "cond_if", "while_loop", "const", "const_shape"}
 """The ops that it runs."""
 
-_SUMMING = {*CONVOLUTIONS, "transpose_conv2d", "matmul", "avg_pool2d", "resize"}
-_SUMMING |= {"reduce_sum", "reduce_product", "rfft2d"}
+SUMMING = {*CONVOLUTIONS, "transpose_conv2d", "matmul", "avg_pool2d", "resize"}
+SUMMING |= {"reduce_sum", "reduce_product", "rfft2d"}
 
 _LONGEST_CHAIN = 32  # ops, whose registers then about fill a first-level cache
 # A step costs Python some 10 microseconds, which is little beside this many elements' work.
@@ -145,7 +145,7 @@ class Executor:
         self._inputs, self._main = main.inputs, _Program(main, blocks, loop_steps)
         operators = (op for block in blocks.values() for op in block.operators)
         self.is_exact = not any(
-            op.kind in _SUMMING and op.result.dtype == "float32" for op in operators
+            op.kind in SUMMING and op.result.dtype == "float32" for op in operators
         )
         sizes = self._main.sizes or [1]
         wanted = _ELEMENTS_A_STEP * len(sizes) // sum(sizes)

@@ -1,0 +1,92 @@
+"""What a loop computes for each element. An expression is a graph, and its functions are C's."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ir.types import Array, Shape
+from lowering.c.views import Buffer, View
+
+
+@dataclass(frozen=True)
+class Load:
+    view: View
+
+    @property
+    def dtype(self) -> str:
+        return self.view.dtype
+
+
+@dataclass(frozen=True, eq=False)
+class Literal:
+    value: float
+    dtype: str
+
+
+@dataclass(frozen=True, eq=False)
+class Call:
+    """A function of kernels/. It takes its `settings`, integers or tables, after its operands."""
+
+    function: str
+    operands: tuple["Expression", ...]
+    dtype: str
+    settings: tuple[int | Buffer, ...] = ()
+
+
+@dataclass(frozen=True, eq=False)
+class Reduce:
+    """Folds its operand along `extents`: axes that the views below it have after the loop's own.
+
+    The function `beats` gives the position of the best element, and not the element.
+    """
+
+    function: str
+    operands: tuple["Expression"]
+    dtype: str
+    extents: Shape
+    initial: Literal
+
+
+Expression = Load | Literal | Call | Reduce
+
+
+def load(view: View) -> Expression:
+    """A constant whose numbers are all the same takes no flash."""
+    data = view.buffer.data
+    if data is not None and not view.lookups and data[0] == data[-1] and (data == data[0]).all():
+        return Literal(data[0].item(), view.dtype)
+    return Load(view)
+
+
+def constant(values: Array, dtype: str, shape: Shape) -> Expression:
+    return load(View.constant(np.asarray(values, dtype)).broadcast(shape))
+
+
+def nodes(root: Expression) -> list[Expression]:
+    """Each once, and after its operands."""
+    found: dict[Expression, None] = {}
+
+    def visit(node: Expression) -> None:
+        if node not in found:
+            for operand in node.operands if isinstance(node, Call | Reduce) else ():
+                visit(operand)
+            found[node] = None
+
+    visit(root)
+    return list(found)
+
+
+def with_loads(root: Expression, change: Callable[[View], Expression]) -> Expression:
+    """The expression with each load replaced by what `change` gives for its view."""
+    new: dict[Expression, Expression] = {}
+    for node in nodes(root):
+        if isinstance(node, Load):
+            new[node] = change(node.view)
+        elif isinstance(node, Call):
+            new[node] = replace(node, operands=tuple(new[x] for x in node.operands))
+        elif isinstance(node, Reduce):
+            new[node] = replace(node, operands=(new[node.operands[0]],))
+        else:
+            new[node] = node
+    return new[root]
