@@ -53,7 +53,7 @@ def expand_batch_blocks(op: ops.Composite, b: Builder) -> Value | None:
 
 @rewrites(ops.Rfft)
 def expand_rfft(op: ops.Rfft, b: Builder) -> Value:
-    """Integer TOSA has no FFT."""
+    """For one that no front end takes: integer TOSA has no FFT. It is not among the `RULES`."""
     return _typed_like(op, expand(op, b, *op.operands), b)
 
 
@@ -162,6 +162,6 @@ RULES = (
 def prepare_lifting(graph: Graph) -> Counter[str]:
     """Decomposes batch norm, folds constants, and fuses scales, biases and activations."""
     counts = simplify.apply_with_layouts(graph, RULES)
-    if leftovers := apply_rules(graph, [expand_batch_blocks, expand_rfft, split_off_computed_bias]):
+    if leftovers := apply_rules(graph, [expand_batch_blocks, split_off_computed_bias]):
         counts += leftovers + simplify.apply_with_layouts(graph, RULES)
     return counts + drop_dead_code(graph)
