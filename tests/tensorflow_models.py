@@ -120,7 +120,7 @@ def sqnr_db(truth, got):
 
 
 def run_artifact(result, samples):
-    artifact = Artifact(result.artifacts["model.tosa"], result.report)
+    artifact = Artifact.of_job(result.report, result.artifacts.get)
     return stacked(artifact.run(rows(samples), streaming=True))
 
 

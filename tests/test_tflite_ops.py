@@ -16,7 +16,7 @@ FAST = {"effort": "fast", "verify_samples": 0}
 def convert_and_run(made, calibration, **options):
     """For each output, (name, LiteRT's values, ours)."""
     result = tosaq.quantize(made.path, calibration, FAST | options, threads=1)
-    artifact = Artifact(result.artifacts["model.tosa"], result.report)
+    artifact = Artifact.of_job(result.report, result.artifacts.get)
     found = artifact.run(made.samples, streaming=True)
     return [
         (name, *(np.stack([row[name] for row in rows]) for rows in (made.expected, found)))

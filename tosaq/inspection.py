@@ -49,6 +49,7 @@ class Inspection:
     ops: dict[str, int] = field(default_factory=dict)
     needs_calibration: bool | None = None
     is_stream: bool = False  # its samples go in time order
+    front_end: dict[str, Any] | None = None  # as in the report
     likely_states: list[dict[str, str]] = field(default_factory=list)
     resets_state: list[str] = field(default_factory=list)  # layers that need the option stateful
     blocker: dict[str, Any] | None = None
@@ -107,6 +108,9 @@ def _run_stages(stages: Stages, found: Inspection) -> None:
     _note_interface(compiler.source, found)
     check_goal(job.options)
     planning = Planning(compiler, job, Goal.of(job, compiler.source.graph))
+    compiler.prepared(planning.first, stages.runner)
+    if front_end := compiler.samples.front_end:
+        found.front_end = front_end.section
     built = compiler.build(choose(planning, stages.pipeline, stages.runner).candidate)
     built.run_passes(built.lowered, IN_TOSA, END)
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from ir.graph import Graph
 from ir.passes import GraphKind, Pass, Registry, Step, on_graph
-from tosaq.compile import lowering, preparing
+from tosaq.compile import lowering, preparing, spectra
 from tosaq.formats import FORMATS
 from tosaq.formats.source import import_model
 from tosaq.search import passes as planning
@@ -20,7 +20,12 @@ def registry() -> Registry[Any]:
     for name, each in {each.name: each for own in clean_ups.values() for each in own}.items():
         sharing = [key for key, own in clean_ups.items() if name in [step.name for step in own]]
         passes.register(each, sharing)
-    shared: list[Step[Any]] = [*preparing.PASSES, *planning.PASSES, *lowering.PASSES]
+    shared: list[Step[Any]] = [
+        *preparing.PASSES,
+        *spectra.PASSES,
+        *planning.PASSES,
+        *lowering.PASSES,
+    ]
     for step in shared:
         passes.register(step)
     return passes

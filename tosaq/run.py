@@ -95,7 +95,7 @@ def _run(stages: Stages) -> Result:
     del planning
     compiler.forget()
     free_dead_graphs(source.graph)  # verification needs the memory of the float weights
-    for artifact in dict.fromkeys([built.tosa, built.model]):
+    for artifact in dict.fromkeys(filter(None, [built.tosa.front_end, built.tosa, built.model])):
         publish(artifact.name, artifact.content)
 
     # Before the text, which is twice the weights' size, so that their memory does not add up.
@@ -130,6 +130,7 @@ def _run(stages: Stages) -> Result:
             "int16_share": share,
         },
         **built.ports,
+        "front_end": samples.front_end.section if samples.front_end else None,
         "verification": verification,
         "goal": reached,
         "budget": budget_section(curve, built, product.costs) if curve else None,

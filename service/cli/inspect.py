@@ -54,6 +54,9 @@ def _contents(found: "Inspection") -> Rows:
     for port in found.inputs:
         yield "input", text(port.name, "bold") + f" {port.dtype} {shape_text(port.shape)}"
     yield from (("output", name) for name in found.outputs)
+    if found.front_end:
+        features = [f"{p['name']} {shape_text(p['shape'])}" for p in found.front_end["outputs"]]
+        yield "front end", f"stays in float, and gives the network {', '.join(features)}"
     if found.ops:
         yield "ops", ", ".join(f"{count} {name}" for name, count in found.ops.items())
 

@@ -5,7 +5,6 @@ import io
 import json
 import tempfile
 import zipfile
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -43,7 +42,7 @@ def run(arguments: argparse.Namespace) -> None:
     except TosaqError as error:
         arguments.usage_error(f"DIR: {error}")
     model, report = Model(artifact), artifact.ports
-    ports = _fed_ports(report)
+    ports = [Port(k, t.shape, np.dtype(t.real.dtype)) for k, t in artifact.fed_types.items()]
     of_the_job = {k: v for k, v in report["options"].items() if k in SAMPLE_OPTIONS}
     given = flags.read_options(arguments).model_dump(exclude_unset=True)
     options = parse_options(of_the_job | given)
@@ -71,15 +70,6 @@ def run(arguments: argparse.Namespace) -> None:
         print(json.dumps({"status": "succeeded", "outputs": listed, "top1": top1}))
     else:
         terminal.show_rows(_summary(outputs, top1, arguments.out))
-
-
-def _fed_ports(report: Mapping[str, Any]) -> list[Port]:
-    states = {state["input"] for state in report["states"]}
-    return [
-        Port(p["name"], tuple(p["shape"]), np.dtype("float32" if p["scale"] else p["dtype"]))
-        for p in report["inputs"]
-        if p["name"] not in states
-    ]
 
 
 def _save(outputs: Outputs, path: Path) -> None:

@@ -34,6 +34,8 @@ def comparison(samples: JobSamples, plan: Plan | None = None) -> Compare | None:
         if any(isinstance(op, GenericOp) for graph in (before, after) for op in graph.walk()):
             return None
         some = (samples.splits.fit or samples.splits.verdict).first(_SAMPLES)
+        if before.input_names != samples.source.graph.input_names:  # it has lost its front end
+            some = samples.as_prepared(some)
         largest = max(relative_difference(run(before, x), run(after, x)) for x in some)
         if largest > most_difference(samples.source.graph):
             raise TosaqError(

@@ -198,10 +198,11 @@ class Built:
 
     @cached_property
     def tosa(self) -> Artifact:
-        loop_steps = self.context.samples.job.limits.loop_steps
-        return Artifact(write_flatbuffer(self.lowered), self.ports, loop_steps)
+        samples, content = self.context.samples, write_flatbuffer(self.lowered)
+        return samples.as_sent(Artifact(content, self.ports, samples.job.limits.loop_steps))
 
     @cached_property
     def model(self) -> Artifact:
         """The file that is judged, and that the back end compiles."""
-        return self.context.candidate.backend.emit(self.quantized, self.ports) or self.tosa
+        own = self.context.candidate.backend.emit(self.quantized, self.ports)
+        return self.context.samples.as_sent(own) if own else self.tosa

@@ -11,19 +11,22 @@ from ir.graph import Graph
 from ir.types import Array
 from quant.float_model import results_of
 from quant.measure.samples import Sample, Subset, Transformed, fed_names, streamed_states
+from tosaq.compile.front_end import FrontEnd
 from tosaq.compile.job import Job
 from tosaq.data.channel_scales import ChannelScales, measure_channel_scales, with_channel_scales
 from tosaq.data.samples import Port, Samples, SampleSource, require_one_rate
 from tosaq.data.splits import Splits, split_samples
 from tosaq.formats.source import Source
+from tosaq.runtime.artifact import Artifact
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class JobSamples:
     """They are read when first needed, so that a model's faults are reported before the data's."""
 
     job: Job
     source: Source
+    front_end: FrontEnd | None = None  # set by the pass that splits it off, for all candidates
 
     @cached_property
     def splits(self) -> Splits:
@@ -48,7 +51,12 @@ class JobSamples:
 
     def as_prepared(self, samples: Subset) -> Subset:
         """As the prepared graph takes them."""
-        return with_channel_scales(samples, self.source.graph, self.channel_scales)
+        scaled = with_channel_scales(samples, self.source.graph, self.channel_scales)
+        return self.front_end.features(scaled) if self.front_end else scaled
+
+    def as_sent(self, artifact: Artifact) -> Artifact:
+        """One that takes the samples as the user sent them."""
+        return self.front_end.before(artifact) if self.front_end else artifact
 
     def _bind(self, data: SampleSource | None) -> tuple[Sequence[Sample], Array | None]:
         """The samples and their labels. They may have the file's layout where we gave another."""

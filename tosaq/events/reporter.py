@@ -18,6 +18,7 @@ _SEVERITIES = {
     ),
     "low": (
         "batch_assumed",
+        "front_end_split",
         "method_dropped",
         "too_few_for_top1",
         "unused_arrays",

@@ -1,6 +1,6 @@
 """A converted model with its interface, which runs on real values."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Protocol
@@ -13,6 +13,8 @@ from lowering.tflite import LiteFile
 
 Arrays = dict[str, Array]
 """By port name. In a batch, axis 0 counts the samples, in front of the port's own shape."""
+
+FRONT_END = "front_end.tosa"
 
 
 def _port_types(ports: list[dict[str, Any]]) -> dict[str, TensorType]:
@@ -54,6 +56,7 @@ class Artifact:
     """A TOSA or .tflite file, and the `inputs`, `outputs` and `states` that its report declares.
 
     A .tflite runs on LiteRT's default kernels, or on the `reference_kernels` that Micro shares.
+    With a `front_end`, it is fed that one's inputs in place of the features that it gives.
     """
 
     content: bytes
@@ -62,6 +65,15 @@ class Artifact:
     reference_kernels: bool = False
     name: str = "model.tosa"
     layer_names: Mapping[str, str] | None = None  # by tensor; a TOSA file holds them itself
+    front_end: "Artifact | None" = None
+    fed_order: Sequence[str] = ()  # of a sample's arrays, if that is not the order of the ports
+
+    @classmethod
+    def of_job(cls, report: Mapping[str, Any], read: Callable[[str], bytes]) -> "Artifact":
+        """Its model.tosa, behind any front end. `read` gives an artifact by name."""
+        ports = report.get("front_end")
+        front_end = cls(read(FRONT_END), {**ports, "states": []}, name=FRONT_END) if ports else None
+        return cls(read("model.tosa"), report, front_end=front_end)
 
     @cached_property
     def inputs(self) -> dict[str, TensorType]:
@@ -72,9 +84,16 @@ class Artifact:
         return _port_types(self.ports["outputs"])
 
     @cached_property
+    def fed_types(self) -> dict[str, TensorType]:
+        """The inputs that a sample holds: no state, and no output of the front end."""
+        types = {k: type for k, type in self.inputs.items() if k not in self.initial_state}
+        if front := self.front_end:
+            types = front.inputs | {k: type for k, type in types.items() if k not in front.outputs}
+        return {name: types[name] for name in self.fed_order or types}
+
+    @cached_property
     def fed(self) -> list[str]:
-        """The inputs that are no state."""
-        return [name for name in self.inputs if name not in self.initial_state]
+        return list(self.fed_types)
 
     @cached_property
     def initial_state(self) -> Arrays:
@@ -94,16 +113,18 @@ class Artifact:
         return Executor(self.content, self.loop_steps)
 
     def without_channel_scales(self) -> "Artifact":
-        """For samples that are normalized already."""
+        """For samples that are normalized already, and have been through any front end."""
         inputs = [
             {k: v for k, v in p.items() if not k.startswith("channel_")}
             for p in self.ports["inputs"]
         ]
-        return replace(self, ports={**self.ports, "inputs": inputs})
+        return replace(self, ports={**self.ports, "inputs": inputs}, front_end=None, fed_order=())
 
     def encode(self, reals: Mapping[str, Array], state: Arrays) -> list[Array]:
         """A batch's stored inputs. Its samples all start from `state`, unless they give one."""
         count = len(next(iter(reals.values()))) if reals else 1
+        if self.front_end:
+            reals = {**reals, **self.front_end.step(reals, {})[0]}
         return [
             type.encode(normalized(reals[name].reshape(count, *type.shape), port))
             if name in reals

@@ -61,7 +61,7 @@ class Model:
     def _checked(self, named: Mapping[str, Any]) -> Arrays:
         reals = {name: np.asarray(x) for name, x in named.items()}
         for name, x in reals.items():
-            type = self._artifact.inputs[name]
+            type = self._artifact.fed_types[name]
             if not x.size or _squeezed(x.shape[1:]) != _squeezed(type.shape) or not x.ndim:
                 raise _unfit(f"Samples of {name!r} need the shape {type.shape}, not {x.shape[1:]}.")
             if not np.isfinite(x).all() or not (type.is_real or (type.encode(x) == x).all()):
@@ -87,14 +87,14 @@ def top1_percent(outputs: Array, labels: Array) -> float:
 def read_artifact(folder: str | os.PathLike[str]) -> Artifact:
     try:
         report = json.loads(Path(folder, "report.json").read_bytes())
-        artifact = Artifact(Path(folder, "model.tosa").read_bytes(), report)
+        artifact = Artifact.of_job(report, lambda name: Path(folder, name).read_bytes())
         _ = artifact.fed, artifact.outputs
-    except (OSError, ValueError, LookupError, TypeError) as error:
+    except (OSError, ValueError, LookupError, TypeError, AttributeError) as error:
         detail = f"{str(folder)!r} needs the model.tosa and report.json of one job: {error}"
         raise TosaqError("invalid_model", detail) from None
     return artifact
 
 
 def load(folder: str | os.PathLike[str]) -> Model:
-    """The model in a folder that holds a job's model.tosa and report.json."""
+    """The model in a folder that holds a job's model.tosa, report.json and any front_end.tosa."""
     return Model(read_artifact(folder))
