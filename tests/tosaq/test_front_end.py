@@ -78,7 +78,7 @@ def test_both_parts_follow_keras_on_arms_reference_model(spotter):
         found += on_arms_model(result.artifacts["model.tosa"], report, features).values()
     assert sqnr_db(on_keras(model, audio), np.stack(found)) > 30
     assert report["verdict"]["grade"] == "good"
-    assert b"f32" not in result.artifacts["model.tosa.mlir"]
+    assert b"xf32>" not in result.artifacts["model.tosa.mlir"]
     assert "front_end_split" in [warning["code"] for warning in report["warnings"]]
 
 

@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Any
 
 from ir.graph import Graph
-from lowering.targets import TOSA
+from lowering.targets.target import TOSA
 from lowering.tosa.cleanup import clean_up
 from lowering.tosa.flatbuffer import write_flatbuffer
 from lowering.tosa.legalize import legalize

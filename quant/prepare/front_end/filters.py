@@ -97,6 +97,6 @@ def _emit(b: Builder, layer: ops.Weighted, transforms: list[_Transform]) -> Valu
     result = b.concat(parts, -1)
     if isinstance(layer, ops.Conv):
         result = b.move_axis(result, -2, time)
-    if np.any(ops.constant(layer.bias)):
+    if (bias := ops.constant(layer.bias)) is None or bias.any():
         result = b.add(result, layer.bias)
     return b.clamp(result, *layer.clamp) if layer.clamp else result
