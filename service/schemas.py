@@ -12,6 +12,11 @@ JOB_ID = "[0-9a-f]{32}"
 ACTIVE = ("queued", "running")
 
 
+def options_of(job: sa.Row[*tuple[Any, ...]]) -> dict[str, Any]:
+    """A job is stored with its scheme. One without dates from when int8 was the default."""
+    return {"scheme": "int8", **job.options}
+
+
 class Failure(BaseModel):
     code: str = Field(description="Stable, for programs.")
     detail: str = Field(description="The cause and the way out, for people.")
@@ -71,7 +76,7 @@ class Job(BaseModel):
     def of(cls, row: sa.Row[*tuple[Any, ...]]) -> Self:
         parts = ("model", "calibration", "evaluation")
         names = {f"{part}_name": row.uploads.get(part) for part in parts}
-        return cls.model_validate(row._asdict() | names)
+        return cls.model_validate(row._asdict() | names | {"options": options_of(row)})
 
 
 class JobPage(BaseModel):

@@ -16,6 +16,7 @@ from service.api.form import Form, form_schema, receive_form
 from service.api.problems import RETRY_LATER, Refusal, require_workers
 from service.backend import OUTAGES, Backend
 from service.db.inspections import SURVEYED
+from service.schemas import options_of
 from service.store import upload_key
 from tosaq import TosaqError
 from tosaq.options import Options, check_goal
@@ -42,7 +43,7 @@ async def inspect(request: Request, backend: Shared) -> dict[str, Any]:
 async def inspect_again(request: Request, backend: Shared, job: OwnJob) -> dict[str, Any]:
     """The same for the model of a job, with these options in place of the job's."""
     async with _receiving(request, backend, ["options"]) as (id, form):
-        options = _stated(form.options(job.options))
+        options = _stated(form.options(options_of(job)))
         keys = upload_key(job.id, "model"), upload_key(id, "model")
         try:
             await run_in_threadpool(backend.store.copy, *keys)

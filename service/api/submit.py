@@ -24,7 +24,7 @@ from service.api.form import (
 from service.api.problems import Refusal
 from service.backend import OUTAGES
 from service.db.jobs import Row, Submission
-from service.schemas import Job
+from service.schemas import Job, options_of
 from service.store import upload_key
 from service.worker.pool import wake
 from tosaq.options import Options, check_goal, parse_options
@@ -80,7 +80,8 @@ class _Intake:
         submission = Submission(
             id=uuid.uuid4().hex,
             owner=self._owner,
-            options=options.model_dump(mode="json", exclude_unset=True),
+            options=options.model_dump(mode="json", exclude_unset=True)
+            | {"scheme": options.scheme},
             uploads={k: v for k, v in inherited.items() if k not in dropped} | form.uploads,
             idempotency_key=self._key,
             request_digest=_digest([options.model_dump(), files]) if self._key else None,
@@ -97,7 +98,7 @@ class _Intake:
     def _is_repeat(self, first: Row, options: Options, files: object) -> bool:
         """The first request's digest may be that of a release with fewer options."""
         digest = _digest([self._backend.jobs.options_as_accepted(first.id), files])
-        return Job.of(first).options == options and digest == first.request_digest
+        return parse_options(first.options) == options and digest == first.request_digest
 
     def _queue(self, submission: Submission, form: Form) -> Row:
         backend, job = self._backend, None
@@ -150,7 +151,7 @@ async def rerun(request: Request, backend: Shared, job: OwnJob, intake: Intake) 
         else:
             limit = backend.settings.max_upload_bytes
             form = await receive_form(request, Path(name), limit, _RERUN_PARTS)
-            options = form.options(job.options)
+            options = form.options(options_of(job))
         return await run_in_threadpool(intake.accept, options, form, job)
 
 
@@ -161,7 +162,7 @@ async def _options_in_json(request: Request, parent: Row) -> Options:
     except ValidationError as error:
         detail = f'Send JSON of the form {{"options": {{...}}}}. {error.errors()[0]["msg"]}.'
         raise Refusal(422, "invalid_request", detail) from None
-    return parse_options(asked.options if asked.model_fields_set else parent.options)
+    return parse_options(asked.options if asked.model_fields_set else options_of(parent))
 
 
 def _digest(value: object) -> str:

@@ -8,7 +8,7 @@ from pathlib import Path
 from service import logs
 from service.backend import OUTAGES, Backend
 from service.db.jobs import Row
-from service.schemas import Failure
+from service.schemas import Failure, options_of
 from service.store import upload_key
 from service.worker import child
 from service.worker.patience import StorePatience, patiently
@@ -50,7 +50,7 @@ class Attempt:
         }
         limits = settings.limits(job.runs_tensorflow)
         task = child.Quantize(
-            folder, uploads, job.options, limits, settings.cores, self._running_jobs
+            folder, uploads, options_of(job), limits, settings.cores, self._running_jobs
         )
         too_slow = (
             f"The job ran for more than {settings.max_job_seconds:g} s. Use fewer samples"

@@ -35,6 +35,7 @@ def test_old_jobs_can_be_read_and_unfinished_ones_finish(archive, tmp_path, undi
         assert "tosa." in service.http.get(f"/jobs/{old['id']}/passes/{last['index']}/ir").text
 
         rerun = service.http.post(f"/jobs/{old['id']}/rerun").json()
+        assert old["options"]["scheme"] == rerun["options"]["scheme"] == "int8"
         assert (old["parent_id"], rerun["parent_id"]) == (None, old["id"])
         for job in (jobs["running"], jobs["queued"], rerun):
             assert model_digests(service.wait(job["id"])) == undisturbed
