@@ -35,7 +35,7 @@ def create_app(
     app = FastAPIOffline(
         title="tosaq",
         version="1",
-        summary="Quantizes TensorFlow and TFLite models to verified integer TOSA 1.0.",
+        summary="Quantizes TensorFlow, TFLite and ONNX models to verified integer TOSA 1.0.",
         redoc_url=None,
         static_url="/docs/static",
         responses=problems.DOCUMENTED,

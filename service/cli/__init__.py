@@ -23,7 +23,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if argv is None else argv)
     parser = argparse.ArgumentParser(
         "tosaq",
-        description="Quantizes TensorFlow and TFLite models to verified integer TOSA 1.0.",
+        description="Quantizes TensorFlow, TFLite and ONNX models to verified integer TOSA 1.0.",
         epilog="Start with: tosaq inspect MODEL",
     )
     parser.add_argument("--version", action="store_true", help="show the version and exit")

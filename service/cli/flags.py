@@ -3,7 +3,8 @@
 import argparse
 import json
 import os
-from collections.abc import Collection
+import shlex
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -69,6 +70,23 @@ def read_options(arguments: argparse.Namespace) -> Options:
     return options
 
 
+def as_flags(options: Mapping[str, Any]) -> str:
+    """Options to merge into a job's, as a shell takes them. A null removes its option."""
+    parts = []
+    for name, value in options.items():
+        flag = f"--{name.replace('_', '-')}"
+        if value is None or value in ([], {}):
+            parts.append(f"(without {flag})")
+        elif isinstance(value, bool):
+            parts.append(flag if value else f"--no-{flag[2:]}")
+        else:
+            for each in value if isinstance(value, list) else [value]:
+                parts.append(
+                    shlex.join([flag, json.dumps(each) if isinstance(each, dict) else str(each)])
+                )
+    return " ".join(parts)
+
+
 def _resolve(schema: Schema, whole: Schema) -> Schema:
     """The schema itself, past a reference or a choice between it and null."""
     choices = [choice for choice in schema.get("anyOf", []) if choice.get("type") != "null"]
@@ -99,7 +117,9 @@ def _form_of(schema: Schema, whole: Schema) -> dict[str, Any]:
     return {"metavar": "TEXT" if kind == "string" else "N"}
 
 
-def _number_or_pairs(word: str) -> str | dict[str, str]:
+def _number_or_pairs(word: str) -> Any:
+    if word.startswith("{"):
+        return json.loads(word)
     pairs = [part.rpartition("=") for part in word.split(",")]
     return {name: value for name, _, value in pairs} if "=" in word else word
 

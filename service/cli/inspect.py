@@ -13,24 +13,12 @@ from service.cli.terminal import Rows, shape_text, text
 if TYPE_CHECKING:
     from tosaq.inspection import Input, Inspection
 
-_OPTIONS: tuple[str, ...] = (
-    "scheme",
-    "target",
-    "signature",
-    "tags",
-    "input_shapes",
-    "fixed_inputs",
-    "inputs",
-    "outputs",
-)
-_OPTIONS += ("stateful", "states", "channels_last", "cpu_fallback")
-
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.usage = "%(prog)s MODEL [options]"
     flags.add_model(parser)
     parser.add_argument("--json", action="store_true", help="Print the facts as one JSON document.")
-    flags.add_options(parser, only=_OPTIONS)
+    flags.add_options(parser)
 
 
 def run(arguments: argparse.Namespace) -> None:
@@ -68,6 +56,8 @@ def _advice(found: "Inspection") -> Rows:
         yield "blockers", text("none so far; give --input-shapes to check further", "yellow")
     else:
         yield "blocked", text(found.blocker["detail"], "red")
+        if suggestion := found.blocker["suggestion"]:
+            yield "try", text(flags.as_flags(suggestion), "cyan")
         return
     for pair in found.likely_states:
         flag = shlex.join(["--states", *(f"{side}={name}" for side, name in pair.items())])

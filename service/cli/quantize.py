@@ -18,7 +18,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.usage = "%(prog)s MODEL [--calibration FILE] [--out DIR] [--server URL] [options]"
     flags.add_model(parser)
     add, path = parser.add_argument, flags.existing_path
-    add("--calibration", type=path, metavar="FILE", help="Typical inputs: .npy, .npz or images.")
+    add(
+        "--calibration", type=path, metavar="FILE", help="Typical inputs: arrays, CSV, WAV, images."
+    )
     add("--evaluation", type=path, metavar="FILE", help="Inputs to verify on, with any labels.")
     add("--out", type=Path, default="tosaq-out", metavar="DIR", help="Default: %(default)s.")
     add("--server", metavar="URL", help="Run the job there, with the key in TOSAQ_API_KEY.")

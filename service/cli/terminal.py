@@ -8,6 +8,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from service.cli.flags import as_flags
 from tosaq import TosaqError
 
 Rows = Iterable[tuple[str, Text | str]]
@@ -54,3 +55,5 @@ def show_failure(error: TosaqError, as_json: bool) -> None:
         failure = {"code": error.code, "detail": error.detail, "suggestion": error.suggestion}
         print(json.dumps({"status": "failed", "error": failure}))
     line(err, text(f"error ({error.code}): ", "bold red"), error.detail)
+    if error.suggestion:
+        line(err, "try: ", text(as_flags(error.suggestion), "cyan"))

@@ -22,6 +22,7 @@ import { tradePlot } from "./result/budget.js";
 import { comparison } from "./result/compare.js";
 import { downloads } from "./result/downloads.js";
 import { layersSection } from "./result/layers.js";
+import { remedyList } from "./result/remedies.js";
 import { verdict, warningList } from "./result/verdict.js";
 
 export async function showJob(view, id, query, signal, onStatus) {
@@ -37,8 +38,8 @@ export async function showJob(view, id, query, signal, onStatus) {
     location.hash = `#/jobs/${next.id}?${new URLSearchParams({ at: "verdict", ...chosen })}`;
   }
 
-  function widen({ match, key }) {
-    const rules = [...(options.rules ?? []), { match, precision: "int16" }];
+  function addRule({ match, key }, rule) {
+    const rules = [...(options.rules ?? []), { match, ...rule }];
     return runAgain({ rules }, { layer: key });
   }
 
@@ -47,12 +48,13 @@ export async function showJob(view, id, query, signal, onStatus) {
     const trade = tradePlot(report.budget?.asked ?? {}, runAgain);
     report.budget?.points.forEach(trade.add);
     trade.limits(report.budget?.limiting_layers);
-    const layers = layersSection(report, address, { widen, follow: passes.follow });
+    const layers = layersSection(report, address, { addRule, follow: passes.follow });
     fill(ports, interfaceSection(report), boardSection(report));
     if (layers) requestAnimationFrame(() => address.arrive("layers", layers));
     return [
-      verdict(report),
+      verdict(report, runAgain),
       warningList(report.warnings),
+      remedyList(report),
       comparison(job, report, schema, address),
       downloads(job),
       trade.element,

@@ -39,8 +39,10 @@ export const merged = (options, changes) =>
     Object.entries({ ...options, ...changes }).filter(([, value]) => value != null),
   );
 
-export const optionText = ([name, value]) =>
-  `${name}: ${typeof value === "string" ? value : JSON.stringify(value)}`;
+export function optionText([name, value]) {
+  if (value == null) return `no ${name}`;
+  return `${name}: ${typeof value === "string" ? value : JSON.stringify(value)}`;
+}
 
 export function goalParts({ min_sqnr_db: least, max_top1_drop: drop }) {
   const byOutput = typeof least === "object" ? Object.entries(least ?? {}) : [];
@@ -69,7 +71,7 @@ export function budgetParts({
 export const traits = (options) =>
   [
     options.target !== "tosa" && options.target,
-    options.scheme !== "int8" && options.scheme,
+    options.scheme !== "auto" && options.scheme,
     options.effort !== "balanced" && options.effort,
     ...goalParts(options),
     ...budgetParts(options),

@@ -14,8 +14,10 @@ from pathlib import Path
 
 from ir.errors import TosaqError
 from ir.limits import Limits
+from tosaq.data import tables
 from tosaq.data.archives import walk
 from tosaq.data.images import is_image
+from tosaq.data.sounds import is_sound
 from tosaq.formats.locate import locate_model
 
 # The words of a name that give its role, the surest first.
@@ -25,9 +27,12 @@ _WORDS = {
 }
 _LABEL_WORDS = {"y", "label", "labels", "targets"}
 _ARCHIVES = (".zip", ".tar", ".tgz", ".gz", ".bz2", ".xz")
-_TABLES = (".csv", ".tsv")
-_COLLECTIONS = (".npy", ".npz", *_ARCHIVES, *_TABLES)  # one such file may hold all the samples
-_SOUNDS = (".wav", ".flac")
+_COLLECTIONS = (
+    ".npy",
+    ".npz",
+    *_ARCHIVES,
+    *tables.SUFFIXES,
+)  # one such file may hold all the samples
 _FEWEST_FILES = 8  # fewer pictures than this are more likely plots than samples
 
 
@@ -54,7 +59,7 @@ class _Candidate:
     @property
     def rank(self) -> tuple[bool, int, bool]:
         """The least is the likeliest. A table with no role in its name is often a training log."""
-        return self.is_scant, self.word_rank, self.path.suffix.lower() in _TABLES
+        return self.is_scant, self.word_rank, self.path.suffix.lower() in tables.SUFFIXES
 
 
 def read_project(root: Path, scratch: Path, limits: Limits) -> Project:
@@ -96,7 +101,7 @@ def _may_be_sample(file: Path, root: Path, model: Path) -> bool:
         return False
     if _is_collection(file):
         return not _LABEL_WORDS & _words_of(file)
-    return file.suffix.lower() in _SOUNDS or is_image(file)
+    return is_sound(file) or is_image(file)
 
 
 def _candidates(

@@ -7,10 +7,13 @@ import { dropZone } from "./drop-zone.js";
 import { isPacked, partOf, survey, toUpload } from "./uploads.js";
 
 const ZONES = {
-  model: ["Model", "Drop a model file, a SavedModel, or a project's folder with its samples."],
+  model: [
+    "Model",
+    "Drop a .tflite, .onnx, .keras, .h5 or .pb, a SavedModel, or a project's folder with its samples.",
+  ],
   calibration: [
     "Calibration",
-    "About 100 typical inputs: .npy, .npz or images. A quantized model needs none.",
+    "About 100 typical inputs: .npy, .npz, CSV, WAV or images. A quantized model needs none.",
   ],
   evaluation: [
     "Evaluation",

@@ -166,7 +166,7 @@ function findings(found, options, offer) {
   return [
     h(
       ".named",
-      h("h2", found.format === "TFLite" ? "TFLite model" : found.format),
+      h("h2", /model|graph/i.test(found.format) ? found.format : `${found.format} model`),
       !blocker && h("span.pill.good", "nothing blocks it"),
     ),
     h(

@@ -24,7 +24,7 @@ export async function showNewJob(view, signal) {
   const schema = await getSchema();
   if (signal.aborted) return;
   const about =
-    "Get a verified integer model for your NPU or compiler, and see what each pass did on the way.";
+    "Get a verified integer model for your chip or compiler, and see what each pass did on the way.";
   const header = h("header.title", h("h1", "Quantize a model"), h("p.muted", about));
   fill(view, header, draft("quantize", "Quantize", {}, optionsForm(schema, {})));
 }

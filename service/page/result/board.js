@@ -4,6 +4,9 @@ import { h, section, table } from "../dom.js";
 import { decibels, kibibytes, plural, shape } from "../format.js";
 import { isIdentical, spread } from "./figures.js";
 
+const FRONT_END =
+  "No integer grid holds a spectrum, so front_end.tosa computes the features in float32. The verdict covers both parts.";
+
 const exact = (value) => (value == null ? "" : String(Number(value.toPrecision(7))));
 
 /** Such an input's own scale applies only after these, so the table alone would mislead. */
@@ -48,11 +51,15 @@ export function interfaceSection(report) {
     "",
     decibels(sqnr),
   ];
-  const stateOf = (name) => report.states.find((state) => state.input === name);
+  const front = report.front_end ?? { inputs: [], outputs: [] };
+  const sideOf = ({ name }) => {
+    const state = report.states.find(({ input }) => input === name);
+    if (state) return `state, from ${state.output}`;
+    return front.outputs.some((port) => port.name === name) ? "from the front end" : "input";
+  };
   const rows = [
-    ...report.inputs.map((port) =>
-      row(port, stateOf(port.name) ? `state, from ${stateOf(port.name).output}` : "input", ""),
-    ),
+    ...front.inputs.map((port) => row(port, "input of the front end", "")),
+    ...report.inputs.map((port) => row(port, sideOf(port), "")),
     ...report.outputs.flatMap((port) => [
       row(port, "output", accuracy(port.name)),
       ...(isIdentical(report, port.name) ? [] : (checked.parts?.[port.name] ?? [])).map(partRow),
@@ -62,14 +69,20 @@ export function interfaceSection(report) {
   return section(
     "Inputs and outputs",
     "real = (code − zero point) × scale",
-    h(".card.ports", table(titles, rows), report.inputs.map(channelNote)),
+    h(
+      ".card.ports",
+      table(titles, rows),
+      report.inputs.map(channelNote),
+      report.front_end && h("p", FRONT_END),
+    ),
   );
 }
 
-export function boardSection({ vela, tflite }) {
+export function boardSection({ firmware, vela, tflite }) {
   const [onCpu, lacking] = [vela?.cpu_layers ?? [], tflite?.micro_lacks ?? []];
+  const arena = firmware ? firmware.arena_bytes / 1024 : vela?.arena_kib;
   const facts = [
-    vela?.arena_kib != null && `The tensor arena needs ${kibibytes(vela.arena_kib)}.`,
+    arena != null && `The tensor arena takes ${kibibytes(arena)} of the RAM.`,
     tflite &&
       (lacking.length
         ? h("span.bad", `TFLite Micro lacks ${lacking.join(", ")}.`)

@@ -6,10 +6,11 @@ import { bytes } from "../format.js";
 
 // In the order shown: what goes on a board comes first.
 const ARTIFACTS = {
-  "firmware.zip": "C files and test vectors",
+  "firmware.zip": "A C library with its self-test",
   "model_vela.tflite": "Compiled for the NPU",
   "model.tflite": "For LiteRT and TFLite Micro",
   "model.tosa": "TOSA 1.0 flatbuffer",
+  "front_end.tosa": "From sound to features, in float32",
   "model.tosa.mlir": "The same graph as MLIR",
   "model.scf.mlir": "Control flow as SCF, for IREE",
   "report.json": "Scales, errors and warnings",

@@ -2,11 +2,12 @@
 
 import { count, decibels, kibibytes, percent, signed, tenths } from "../format.js";
 
-/** The output, or part of one, with the lowest SQNR: {output, part, sqnr_db}, or null. */
+/** The SQNR that the grade rests on: {output, part, measure, column, sqnr_db}, or null. */
 export function worstOf({ verification }) {
   const outputs = Object.entries(verification.sqnr_db ?? {}).sort((a, b) => a[1] - b[1]);
   const [output, least] = outputs[0] ?? [];
-  return verification.worst ?? (outputs.length ? { output, part: null, sqnr_db: least } : null);
+  const lowest = outputs.length ? { output, part: null, sqnr_db: least } : null;
+  return verification.weakest ?? verification.worst ?? lowest;
 }
 
 export const isIdentical = ({ verification }, output) =>

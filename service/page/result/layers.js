@@ -5,6 +5,8 @@ import { count, percent, real, shape, signed } from "../format.js";
 import { histogram } from "./histogram.js";
 
 const MOST_LISTED = 200;
+const NOTABLE_SHARE = 0.1;
+const LEAST_GAIN_DB = 1;
 
 const MEASURES = {
   error_share: {
@@ -38,7 +40,7 @@ function identified(layers) {
   });
 }
 
-/** `actions` is {widen(layer), follow(name)}. */
+/** `actions` is {addRule(layer, rule), follow(name)}. */
 export function layersSection(report, address, actions) {
   const layers = identified(report.layers).filter((layer) => layer.scale != null);
   if (!layers.length) return null;
@@ -93,7 +95,7 @@ export function layersSection(report, address, actions) {
       column.classList.toggle("chosen", layers[index] === layer);
     }
     markChosen(list, buttons.get(layer));
-    fill(detail, closeUp(layer, canWiden && actions.widen, actions.follow));
+    fill(detail, closeUp(layer, canWiden && actions.addRule, actions.follow));
   }
 
   function choose(layer) {
@@ -166,7 +168,25 @@ function listButton(layer, measure, choose) {
   );
 }
 
-function closeUp(layer, widen, follow) {
+/** int16 cures the rounding of a layer's result. What it would leave comes from the weights. */
+function isHurtByWeights({ weights, error_share: share, int16_gain_db: gain }) {
+  if (!weights || gain == null || share < NOTABLE_SHARE) return false;
+  return 1 - 10 ** (-gain / 10) < share / 2;
+}
+
+/** int16 is the main button only where the job has measured its gain. */
+function offers(layer, addRule) {
+  const offer = (isMain, label, rule) =>
+    actionButton(isMain ? ".primary" : "", `Run again with ${label}`, () => addRule(layer, rule));
+  const byWeights = isHurtByWeights(layer);
+  const helps = !byWeights && layer.int16_gain_db > LEAST_GAIN_DB;
+  return [
+    layer.dtype === "int8" && offer(helps, "this layer at int16", { precision: "int16" }),
+    (layer.weight_bits ?? 8) < 8 && offer(byWeights, "its weights at 8 bits", { weight_bits: 8 }),
+  ];
+}
+
+function closeUp(layer, addRule, follow) {
   const facts = [
     ["Share of error", layer.error_share, percent],
     ["Gain at int16", layer.int16_gain_db, (gain) => `${signed(gain)} dB`],
@@ -182,19 +202,20 @@ function closeUp(layer, widen, follow) {
     shape(layer.shape),
     layer.weights && `weights: ${layer.weights}`,
   ];
-  const offer =
-    widen &&
-    layer.match &&
-    layer.dtype === "int8" &&
-    actionButton(".primary", "Run again with this layer at int16", () => widen(layer));
   return [
     h(
       "header.split",
-      h("", h("h3", layer.label), h("p.muted", kind.filter(Boolean).join(" · "))),
+      h(
+        "",
+        h("h3", layer.label),
+        h("p.muted", kind.filter(Boolean).join(" · ")),
+        isHurtByWeights(layer) &&
+          h("p", "Most of its error comes from its weights, which int16 leaves as they are."),
+      ),
       h(
         ".actions",
         actionButton("", "Follow through the passes", () => follow(layer.name)),
-        offer,
+        addRule && layer.match && offers(layer, addRule),
       ),
     ),
     layer.histogram

@@ -4,6 +4,7 @@ import { h } from "../dom.js";
 import { count, decibels, kibibytes, percent, plural } from "../format.js";
 import { budgetParts, goalParts } from "../options.js";
 import { footprint, isIdentical, points, spread, worstOf } from "./figures.js";
+import { adviceList } from "./remedies.js";
 
 const DATA = {
   evaluation: "of the evaluation data",
@@ -11,6 +12,7 @@ const DATA = {
   calibration: "that calibration also saw",
   random: "of random values, as none were sent",
 };
+const REFERENCES = { litert: "the source on LiteRT", onnxruntime: "the source on ONNX Runtime" };
 const UNGRADED = {
   grade: "unknown",
   detail: "This job ran before results were graded. Run it again for a grade.",
@@ -32,10 +34,10 @@ const metTile = (label, { met }, parts) =>
 
 const likely = (interval, unit) => interval && `likely ${spread(interval, unit)}`;
 
-export function verdict(report) {
+export function verdict(report, runAgain) {
   const { verification: checked, goal, budget, vela } = report;
   const { top1, agreement } = checked;
-  const { grade, detail } = report.verdict ?? UNGRADED;
+  const { grade, detail, advice } = report.verdict ?? UNGRADED;
   const tiles = [
     top1 &&
       tile(
@@ -63,7 +65,7 @@ export function verdict(report) {
   const remarks = [
     goal && !goal.met && goal.detail,
     budget && !budget.met && budget.detail,
-    widened(report),
+    ...widened(report),
   ];
   return h(
     "section.card.verdict",
@@ -75,6 +77,7 @@ export function verdict(report) {
         "",
         h("p", detail),
         remarks.map((text) => text && !detail.includes(text) && h("p.remark", text)),
+        adviceList(advice, runAgain),
       ),
     ),
     h("dl", tiles),
@@ -88,12 +91,18 @@ function sqnrTile(report) {
   if (isIdentical(report, worst.output))
     return tile("Outputs", "Identical", "to the source's, code for code");
   const isOfSeveral = worst.part || Object.keys(checked.sqnr_db).length > 1;
+  const narrower = { column: `in column ${worst.column}`, typical: "on the typical sample" }[
+    worst.measure
+  ];
+  const total = checked.sqnr_db[worst.output];
   return tile(
     isOfSeveral ? "Worst output's SQNR" : "Output SQNR",
     decibels(worst.sqnr_db),
     isOfSeveral && h("code", [worst.output, worst.part].filter(Boolean).join(": ")),
-    `error is ${percent(10 ** (-worst.sqnr_db / 20))} of the signal`,
-    !worst.part && likely(checked.sqnr_interval_db?.[worst.output], " dB"),
+    narrower
+      ? `${narrower}; ${decibels(total)} in all`
+      : `error is ${percent(10 ** (-worst.sqnr_db / 20))} of the signal`,
+    !narrower && !worst.part && likely(checked.sqnr_interval_db?.[worst.output], " dB"),
   );
 }
 
@@ -118,25 +127,22 @@ function ramTile(report) {
 }
 
 /** Firmware that expects int8 would misread these. */
-function widened({ outputs, options }) {
-  const names = outputs
-    .filter((port) => port.dtype === "int16" && port.scale != null)
-    .map((port) => `'${port.name}'`);
-  if (!names.length || options.scheme !== "int8") return null;
-  const subject =
-    names.length > 1 ? `The outputs ${names.join(", ")} are` : `The output ${names[0]} is`;
-  return `${subject} int16, not int8: read two bytes for each value.`;
+function widened({ inputs, outputs, options }) {
+  if (!["auto", "int8"].includes(options.scheme)) return [];
+  return Object.entries({ input: inputs, output: outputs }).map(([side, ports]) => {
+    const wide = ports.filter((port) => port.dtype !== "int8" && port.scale != null);
+    const each = wide.map(({ name, dtype }) => `'${name}' is ${dtype}`);
+    return wide.length && `The ${side} ${each.join(", and ")}, not int8.`;
+  });
 }
 
 function method(checked) {
-  const reference =
-    { litert: "the source on LiteRT", onnxruntime: "the source on ONNX Runtime" }[
-      checked.reference
-    ] ?? "the imported source graph";
+  const reference = REFERENCES[checked.reference] ?? "the imported source graph";
   const { artifact, reference_model_samples: confirmed, import_check: imported } = checked;
   return [
     `Measured by running ${artifact ?? "model.tosa on Arm's reference model"} against ${reference},`,
     `on ${plural(checked.samples, "sample")} ${DATA[checked.data]}${checked.streamed ? ", as one stream" : ""}.`,
+    checked.padding_mask && `The padding that '${checked.padding_mask}' marks is left out.`,
     confirmed && `Arm's reference model confirmed model.tosa on ${plural(confirmed, "sample")}.`,
     imported && `The imported graph matched TensorFlow on ${plural(imported.samples, "sample")}.`,
     checked.samples < FEW_SAMPLES && "So few samples give only a rough figure.",

@@ -1,7 +1,9 @@
+import argparse
 import json
 import os
 import pty
 import re
+import shlex
 import subprocess
 import sys
 from contextlib import suppress
@@ -10,8 +12,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from service.cli import flags
+from service.cli.verdict import show_verdict
 from service.settings import Settings
 from tests.service.harness import TOSAQ
+from tests.service.page.reports import remedied_spotter
 from tests.service.tiny import ROWS, WEIGHTS, dense_model
 from tests.tflite_files import LiteFile
 from tests.tosaq.test_result import files_in, no_room_past
@@ -53,6 +58,35 @@ def test_the_verdict_comes_first_and_can_set_the_exit_status(tosaq):
     assert tosaq(f"{JOB} --require good --verify-samples 0")[0] == 3
     status, _, err = tosaq(f"{JOB} --require doubtful --min-sqnr-db y=110")
     assert (status, err.splitlines()[-1]) == (3, "The goal is not met.")
+
+
+def test_remedies_advice_and_a_front_end_are_shown(tosaq, capsys):
+    show_verdict(remedied_spotter(json.loads(tosaq(f"{JOB} --json")[1])["report"]), [])
+    assert {
+        "try: --effort best (without --max-flash-kib) gave 28.5 dB, good",
+        "remedy: Their features differ in size. The inputs are int16."
+        " (+12.3 dB, +0.50 KiB of flash)",
+        "SQNR: 14.0 dB on column 2 of y, the weakest",
+        "input: audio float32 [1, 16000], to front_end.tosa",
+    } <= set(capsys.readouterr().out.splitlines())
+
+
+def test_shown_flags_give_the_options_that_they_stand_for():
+    options = {
+        "effort": "best",
+        "import_check": False,
+        "stateful": True,
+        "outputs": ["a b", "it's"],
+        "input_shapes": {"x=": [1, 8]},
+        "min_sqnr_db": {"y,z": 30},
+        "rules": [{"match": "#3", "precision": "int16"}, {"match": "*", "weight_bits": 4}],
+        "preprocess": {"resize": "crop", "scale": 1, "channels": "rgb"},
+    }
+    parser = argparse.ArgumentParser()
+    flags.add_options(parser)
+    assert flags.read_options(parser.parse_args(shlex.split(flags.as_flags(options)))) == Options(
+        **options
+    )
 
 
 def test_a_vendors_ini_is_read_from_a_file(tosaq):
@@ -113,6 +147,7 @@ def test_flags_become_options_and_win_over_json(tosaq):
         (f"{JOB} --scheme int4", "invalid choice"),
         (f"{JOB} --min-sqnr-db lots", "min_sqnr_db"),
         (f"{JOB} --input-shapes x", "KEY=VALUE"),
+        (f"{JOB} --minimize flash", "needs a goal"),
         (f"{JOB} --rules match=y precison=int16", "did you mean 'precision'"),
         (f"{JOB} --options absent.json", "absent.json"),
         (f"{JOB} --out rows.npy/out", "not a writable folder"),
@@ -197,6 +232,7 @@ def test_inspect_describes_a_blocked_model(tosaq):
     assert (found["inputs"][0]["name"], found["inputs"][0]["shape"]) == ("pixels", [None, None, 3])
     assert (found["outputs"], found["ops"]) == (["scores"], {"RELU": 1, "Mystery": 1})
     assert "Mystery at 'y'" in found["blocker"]["detail"]
+    assert "try: --outputs kept" in tosaq("inspect odd.tflite")[1]
     assert "(N, ?, 3)" in tosaq("inspect odd.tflite --outputs kept")[1]
     out = tosaq("inspect odd.tflite --outputs kept --input-shapes pixels=1,5,3")[1]
     assert "none found" in out and "(N, 5, 3)" in out

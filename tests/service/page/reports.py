@@ -96,3 +96,32 @@ def ruined_detector(report):
         "firmware": {"flash_bytes": 60 << 10, "ram_bytes": 63 << 10, "arena_bytes": 41 << 10},
         "tflite": {"bytes": 100_000, "micro_lacks": ["GELU"]},
     }
+
+
+def remedied_spotter(report):
+    """With a front end, a remedy that was not enough, and advice."""
+    (output,) = report["verification"]["sqnr_db"]
+    weakest = {"output": output, "part": None, "measure": "column", "column": 2, "sqnr_db": 14.0}
+    advice = {
+        "options": {"effort": "best", "max_flash_kib": None},
+        "sqnr_db": 28.5,
+        "grade": "good",
+    }
+    remedy = {
+        "name": "widen-inputs",
+        "detail": "The inputs are int16.",
+        "why": "Their features differ in size.",
+        "gain_db": 12.3,
+        "cost": {"flash_kib": 0.5, "sram_kib": None, "cycles": None},
+        "int16_share": 0.4,
+    }
+    real = {"dtype": "float32", "scale": None, "zero_point": None}
+    return report | {
+        "verdict": {"grade": "doubtful", "detail": "Column 2 has 14 dB.", "advice": [advice]},
+        "verification": report["verification"] | {"weakest": weakest, "sqnr_db": {output: 31.0}},
+        "remedies": [remedy],
+        "front_end": {
+            "inputs": [real | {"name": "audio", "shape": [1, 16000]}],
+            "outputs": [report["inputs"][0] | real],
+        },
+    }

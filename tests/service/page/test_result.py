@@ -19,7 +19,7 @@ from tests.service.page.driving import (
     shown_job,
     type_into,
 )
-from tests.service.page.reports import POINTS, as_released, ruined_detector
+from tests.service.page.reports import POINTS, as_released, remedied_spotter, ruined_detector
 from tests.service.tiny import MODEL, SAMPLES
 
 
@@ -46,7 +46,7 @@ def test_a_ruined_model_leads_with_its_grade(page, ruined):
             "bad",
             "Top-1 falls from 97% to 22%. Try int16x8.",
             "No model fits in 50 KiB of flash.",
-            re.compile("The output 'found' is int16"),
+            "The output 'found' is int16, not int8.",
         ]
     )
     expect(page.locator(".warnings li code")).to_have_text(["unlike_data", "batch_assumed"])
@@ -144,6 +144,40 @@ def test_accuracy_is_compared_only_on_the_same_data(
     expect(row(page, "Change")).not_to_contain_text("9.8")
 
 
+def test_remedies_and_advice_are_shown_and_the_advice_runs(page, steered, finished, report):
+    serve_report(page, finished, remedied_spotter(report))
+    asked = capture_rerun(page)
+    open_job(page, steered, finished)
+    expect(page.locator(".remedies li")).to_have_text(
+        "+12.3 dBThe inputs are int16.Their features differ in size."
+        "+0.5 KiB of flash · 40% of activations at int16"
+    )
+    expect(tile(page, "SQNR")).to_contain_text("14.0 dBin column 2; 31.0 dB in all")
+    expect(row(page, "audio")).to_contain_text("input of the front end")
+    expect(row(page, "x")).to_contain_text("from the front end")
+    expect(page.locator(".advice li")).to_contain_text("no max_flash_kibgave 28.5 dBgood")
+    page.locator(".advice button").click()
+    expect(page.locator("#toast")).to_have_text("Noted.")
+    assert asked == [{"effort": "best"}]
+
+
+@pytest.mark.parametrize(
+    ("gain", "bits", "main"),
+    [
+        (3.5, 8, ["this layer at int16"]),
+        (1.1, 8, []),
+        (0.2, 4, ["its weights at 8 bits"]),
+        (None, 8, []),
+    ],
+)
+def test_a_layers_main_button_cures_its_cause(page, steered, finished, report, gain, bits, main):
+    layer = report["layers"][-1] | {"error_share": 0.6, "int16_gain_db": gain, "weight_bits": bits}
+    serve_report(page, finished, report | {"layers": [layer]})
+    open_job(page, steered, finished)
+    expect(button(page, "Run again with this layer at int16")).to_be_visible()
+    expect(page.locator(".layer .primary")).to_have_text([f"Run again with {one}" for one in main])
+
+
 def test_a_tap_chooses_the_nearest_of_points_that_overlap(page, steered, finished, report):
     ruined = ruined_detector(report)
     ruined["budget"]["points"].append(POINTS[2] | {"flash_kib": 80.4, "options": {}})
@@ -204,7 +238,11 @@ def test_a_budget_search_is_plotted_live_and_a_point_runs_by_key(page, steered, 
 
 
 def test_the_list_tells_jobs_apart(page, steered, finished):
-    options = finished["options"] | {"target": "ethos-u55", "min_sqnr_db": {"y": 35}}
+    options = finished["options"] | {
+        "scheme": "auto",
+        "target": "ethos-u55",
+        "min_sqnr_db": {"y": 35},
+    }
     job = finished | {"options": options, "verdict": {"grade": "doubtful", "detail": "So so."}}
     serve_json(page, "**/jobs?*", {"jobs": [job], "next": None})
     page.goto(steered.url)
