@@ -48,8 +48,10 @@ class Softmax(_AlongLastAxis):
         x = operands[0] * np.float32(self.beta)
         for keep in operands[1:]:
             x = np.where(keep, x, np.float32(MASKED))
-        powers = np.exp(x - x.max(-1, keepdims=True))
-        return np.asarray(powers / powers.sum(-1, keepdims=True))
+        x -= x.max(-1, keepdims=True)  # in place, as long attention's scores are large
+        powers = np.exp(x, out=x)
+        powers /= powers.sum(-1, keepdims=True)
+        return np.asarray(powers)
 
 
 class LogSoftmax(_AlongLastAxis):

@@ -6,12 +6,11 @@ from functools import singledispatch
 import numpy as np
 
 from ir import ops
-from ir.builder import Builder
-from ir.graph import Graph, Op
+from ir.graph import Op
 from ir.ops.movement import padded
 from ir.ops.windows import windows
-from ir.types import Array, Shape, TensorType
-from quant.measure.runner import Runner
+from ir.types import Array, Shape
+from quant.measure.runner import Runner, conv_runner
 
 Gradients = Sequence[Array | None]
 
@@ -63,10 +62,7 @@ def _reversed_conv(op: ops.Conv, shape: Shape, weights: Array) -> Runner:
     swapped = flipped.reshape(op.groups, -1, *weights.shape[1:]).swapaxes(1, -1)
     filters = swapped.reshape(-1, *kernel, len(weights) // op.groups)
     conv = ops.Conv((1,) * len(kernel), op.dilation, ((0, 0),) * len(kernel), op.groups)
-    graph = Graph()
-    b, x = Builder(graph), graph.add_input("gradient", TensorType(shape))
-    graph.add_output("x", b.emit(conv, x, b.const(filters), b.const(np.zeros(len(filters)))))
-    return Runner(graph)
+    return conv_runner(conv, shape, filters)
 
 
 def _through_dense(gradient: Array, weights: Array) -> Gradients:
@@ -110,11 +106,18 @@ def _elementwise(
 
 
 @_derive.register
+def _clamp(op: ops.Clamp, gradient: Array, _: Array, x: Array) -> Gradients:
+    return [gradient * ((op.low < x) & (x < op.high))]
+
+
+@_derive.register
 def _arithmetic(op: ops.Arithmetic, gradient: Array, _: Array, lhs: Array, rhs: Array) -> Gradients:
-    if isinstance(op, ops.Mul):
-        return _summed_to(lhs.shape, gradient * rhs), _summed_to(rhs.shape, gradient * lhs)
-    second = _summed_to(rhs.shape, gradient)
-    return _summed_to(lhs.shape, gradient), -second if isinstance(op, ops.Sub) else second
+    is_product = isinstance(op, ops.Mul)
+    first = _summed_to(lhs.shape, gradient * rhs if is_product else gradient)
+    if isinstance(op.rhs.op, ops.Const):
+        return [first]
+    second = _summed_to(rhs.shape, gradient * lhs if is_product else gradient)
+    return first, -second if isinstance(op, ops.Sub) else second
 
 
 @_derive.register
@@ -211,8 +214,10 @@ def _resize(op: ops.Resize, gradient: Array, _: Array, x: Array) -> Gradients:
 
 @_derive.register
 def _softmax(op: ops.Softmax, gradient: Array, result: Array, *operands: Array) -> Gradients:
-    centred = gradient - (gradient * result).sum(-1, keepdims=True)
-    return [centred * result * np.float32(op.beta)]
+    centred = gradient - np.vecdot(gradient, result)[..., None]
+    centred *= result
+    centred *= np.float32(op.beta)
+    return [centred]
 
 
 @_derive.register

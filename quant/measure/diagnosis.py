@@ -1,14 +1,17 @@
 """Says, for a plan, which tensors and weights its error comes from."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from ir import ops
+from ir.graph import Op
 from ir.types import Array
 from quant.measure.derivatives import before_clamp
 from quant.measure.gradients import Step, operands_of
+from quant.measure.runner import Runner, conv_runner
+from quant.measure.scores import energy
 from quant.measure.sensitivity import channel_sums
 from quant.measure.statistics import Statistics
 from quant.plan.plan import Plan
@@ -26,10 +29,13 @@ class Blame:
         return max(float(self.from_rounding.sum() + self.from_weights.sum()), 1e-60)
 
 
-def blame(statistics: Statistics, plan: Plan) -> Blame:
-    """To first order, from each tensor's real error, and so with its clipping and its patterns."""
+def blame(statistics: Statistics, plan: Plan, is_for_display: bool = False) -> Blame:
+    """To first order, from each tensor's real error, and so with its clipping and its patterns.
+
+    Figures that are only displayed make do with half the samples.
+    """
     scaled = statistics.under(plan.factors)
-    projection, at_outputs = scaled.projection, scaled.projection.output_weights()
+    projection = scaled.projection
     # A group is rounded once, where its values are made; what only moves them adds nothing.
     rounded = {
         name
@@ -38,8 +44,18 @@ def blame(statistics: Statistics, plan: Plan) -> Blame:
         or not (op.passed_on or isinstance(op, ops.ControlFlow))
         or any(plan.group_of.get(v.name) is not plan.group_of[name] for v in op.passed_on)
     }
-    halves = scaled.mean_inputs if plan.bias_shifts else {}
-    means = {name: x.reshape(-1, x.shape[-1]).mean(0) for name, x in halves.items()}
+    means = projection.survey.input_means if plan.bias_shifts else {}
+    convolutions: dict[Op, Runner] = {}
+
+    def weight_noise(layer: ops.Weighted, x: Array, weights: Array) -> Array:
+        if layer in convolutions:
+            return convolutions[layer].run([x])[0]
+        chosen = plan.weights[layer.result.name]
+        error = (chosen.codes.T * chosen.scales.astype(np.float32)).T - weights
+        if isinstance(layer, ops.Conv) and not layer.is_dense_for(weights.shape[1:-1]):
+            convolutions[layer] = conv_runner(replace(layer, clamp=None), x.shape, error)
+            return convolutions[layer].run([x])[0]
+        return layer.compute(x, error, np.zeros(len(error), np.float32))
 
     def rounding_error(step: Step) -> Array:
         group, op = plan.group_of[step.value.name], step.value.op
@@ -56,24 +72,19 @@ def blame(statistics: Statistics, plan: Plan) -> Blame:
         if name in rounded and not step.is_carried:
             yield f"r{name}", (channel_sums(gradient * rounding_error(step)) ** 2).sum()
         if name in plan.weights and isinstance(layer, ops.Weighted):
-            x, weights, bias = operands_of(step)
-            chosen = plan.weights[name]
-            error = (chosen.codes.T * chosen.scales.astype(np.float32)).T - weights
-            noise = layer.compute(x - means.get(layer.x.name, 0), error, np.zeros_like(bias))
+            x, weights, _ = operands_of(step)
+            noise = weight_noise(layer, x - means.get(layer.x.name, 0), weights)
             effect = channel_sums(before_clamp(layer, gradient, step.result) * noise)
             yield f"w{name}", (effect**2).sum()
 
-    found = projection.mean_of(measure, "diagnose", scaled.backward_samples)
+    count = -(-len(projection.samples) // 2) if is_for_display else None
+    found = projection.mean_of(measure, "diagnose", count)
     rounding, weights = (
         np.array([sum(found.get(kind + name, 0.0) for name in g.names) for g in plan.groups], float)
         for kind in "rw"
     )
-    last = {value.name: each for value, each in at_outputs.items() if value.name in plan.group_of}
-
-    def summarize(name: str, x: Array) -> float:
-        error = (plan.group_of[name].type.snap(x) - x) * last[name]
-        return float(np.vdot(error, error)) / len(scaled.samples)
-
-    for name, noise in scaled.observe(last, summarize, scaled.samples) if last else ():
-        rounding[plan.groups.index(plan.group_of[name])] += noise
+    for value, importance, shares in projection.softmax_outputs():
+        if group := plan.group_of.get(value.name):
+            errors = [energy((group.type.snap(x) - x) * importance) for x in shares]
+            rounding[plan.groups.index(group)] += np.mean(errors)
     return Blame(rounding, weights)

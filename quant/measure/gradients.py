@@ -10,10 +10,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from ir import ops
-from ir.evaluator import snap_to_type
+from ir.evaluator import evaluate_op, snap_to_type
 from ir.graph import Graph, Op, Region, Value
+from ir.ops.base import Elementwise
 from ir.types import Array
 from quant.measure.derivatives import Derivatives
+from quant.measure.memory import is_large
 from quant.measure.runner import Runner
 
 
@@ -22,9 +24,16 @@ class Step:
     """One computed value. A loop makes a step for each of its values on each turn."""
 
     value: Value
-    result: Array
     inputs: Sequence["Step | None"]  # None for a constant
-    is_carried: bool = False  # into or out of a region, so it is its one input
+    is_carried: bool  # into or out of a region, so it is its one input
+    held: Array | None  # None where the result is computed again when it is needed
+
+    @property
+    def result(self) -> Array:
+        if self.held is None:
+            assert self.value.op is not None
+            self.held = snap_to_type(self.value, evaluate_op(self.value.op, operands_of(self)))
+        return self.held
 
 
 Tape = list[Step]
@@ -48,12 +57,13 @@ class Differentiator:
         turning: set[Op] = set()
 
         def hook(value: Value, x: Array) -> Array:
-            x = np.array(snap_to_type(value, x))
+            x = snap_to_type(value, x)
             source = self._carried_from(value, latest, turning)
             read = [source] if source else value.op.operands if value.op else []
-            latest[value] = Step(value, x, [latest.get(v) for v in read], source is not None)
+            held = None if _is_recomputed(value) else np.array(x)
+            latest[value] = Step(value, [latest.get(v) for v in read], source is not None, held)
             tape.append(latest[value])
-            return x
+            return x if held is None else held
 
         self._runner.run(sample, hook)
         return tape
@@ -80,10 +90,11 @@ class Differentiator:
         return (body.outputs if loop in turning else loop.operands)[index]
 
     def run_backward(self, tape: Tape, seeds: Mapping[Value, Array], visit: Visitor) -> None:
-        """`seeds` are the gradients of values outside any region."""
+        """`seeds` are the gradients of values outside any region. It empties the tape."""
         pending = {step: seeds[step.value] for step in tape if step.value in seeds}
         with np.errstate(all="ignore"):
-            for step in reversed(tape):
+            while tape:
+                step = tape.pop()
                 if (gradient := pending.pop(step, None)) is None:
                     continue
                 visit(step, gradient)
@@ -96,6 +107,12 @@ class Differentiator:
         if step.is_carried or op is None:
             return [gradient]
         return self._derivatives.of(op, gradient, step.result, operands_of(step))
+
+
+def _is_recomputed(value: Value) -> bool:
+    """Long attention's scores would fill the tape, and follow quickly from much smaller tensors."""
+    is_quick = isinstance(value.op, ops.Matmul | ops.Softmax | Elementwise | ops.Movement)
+    return is_quick and is_large(value.type)
 
 
 def operands_of(step: Step) -> list[Array]:

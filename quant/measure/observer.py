@@ -8,6 +8,7 @@ import numpy as np
 
 from ir.graph import Graph, Value
 from ir.types import Array
+from quant.measure.memory import for_watching
 from quant.measure.runner import Runner
 from quant.measure.samples import Subset
 from quant.measure.workers import Workers
@@ -56,4 +57,4 @@ def observe(
             flush(name)
         return found
 
-    return workers.map(stage, run, samples.rows, parallel)
+    return for_watching(workers, graph, watched).map(stage, run, samples.rows, parallel)

@@ -5,17 +5,20 @@ from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any
 
+import numpy as np
 from ai_edge_litert.interpreter import Interpreter
 
 from ir import ops
+from ir.builder import Builder
 from ir.evaluator import Evaluator, Hook, Known, last_reads, reads, snap_to_type
 from ir.graph import Graph, Op, Value
-from ir.types import Array
+from ir.types import Array, Shape, TensorType
 from quant.measure import xnnpack
+from quant.measure.memory import is_large
 
 _MOST_OPS_A_KERNEL = 400  # LiteRT prepares a model in more than linear time
 _WORTH_A_KERNEL = 50_000  # multiply-adds; below that, NumPy is done before LiteRT has started
-
+_SLOW_IN_NUMPY = ops.Conv | ops.Pool | ops.Resize | ops.Prelu
 
 Step = Callable[[Known, Hook], None]
 
@@ -67,11 +70,20 @@ class Kernel:
             known[value] = view.copy() if result is view else result
 
 
+def _computed(op: Op) -> list[Value]:
+    return [value for value in (*op.operands, op.result) if not isinstance(value.op, ops.Const)]
+
+
 def _suits_xnnpack(run: Sequence[Op]) -> bool:
     first = run[0]
-    is_slow_in_numpy = isinstance(first, ops.Conv | ops.Pool | ops.Resize | ops.Prelu)
-    if not (xnnpack.takes(first) and (len(run) > 1 or is_slow_in_numpy or first.result.type.quant)):
+    if not xnnpack.takes(first):
         return False
+    if not any(isinstance(op, _SLOW_IN_NUMPY) for op in run):
+        # A kernel keeps its tensors between runs, where NumPy frees them.
+        if any(is_large(value.type) for op in run for value in _computed(op)):
+            return False
+        if len(run) == 1 and not first.result.type.quant:
+            return False
     return sum(map(ops.multiply_adds, run)) >= _WORTH_A_KERNEL
 
 
@@ -115,6 +127,14 @@ class Runner:
         for stage in self.stages:
             stage.advance(known, hook)
         return [known[value] for value in self.graph.body.outputs]
+
+
+def conv_runner(conv: ops.Conv, shape: Shape, weights: Array) -> Runner:
+    """One convolution of an input of that shape, without a bias."""
+    graph = Graph()
+    b, x = Builder(graph), graph.add_input("x", TensorType(shape))
+    graph.add_output("y", b.emit(conv, x, b.const(weights), b.const(np.zeros(len(weights)))))
+    return Runner(graph)
 
 
 def _group(all_ops: list[Op], starts_stage: Callable[[Op], bool]) -> list[list[Op]]:

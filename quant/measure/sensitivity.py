@@ -16,17 +16,28 @@ import numpy as np
 from ir import ops
 from ir.graph import Graph, Value
 from ir.types import Array
-from quant.float_model import logits_of, results_of
+from quant.float_model import float_layers, logits_of, results_of
 from quant.measure.derivatives import before_clamp
 from quant.measure.gradients import Differentiator, Step, Tape, operands_of
+from quant.measure.memory import for_recording
+from quant.measure.observer import observe
 from quant.measure.parts import parts_of
-from quant.measure.runner import Runner
 from quant.measure.samples import Subset
-from quant.measure.scores import columns_of, energy, softened, unlike_parts
+from quant.measure.scores import Column, columns_of, energy, softened, unlike_parts
 from quant.measure.workers import Workers
 
 Measure = Callable[[Step, Array], Iterator[tuple[str, Array]]]
 """Given a step and its gradient, yields arrays by key. They are averaged over the samples."""
+
+
+@dataclass(frozen=True)
+class Survey:
+    """What plain runs must show before the first backward one."""
+
+    # By output: each element's weight, and that of the softened logits before a softmax.
+    scales: Mapping[str, tuple[Array, float]]
+    shares: Mapping[str, Sequence[Array]]  # by each output that is a softmax: its values
+    input_means: Mapping[str, Array]  # by each value that a layer reads: its channels' means
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,12 +48,12 @@ class Projection:
     samples: Subset
     workers: Workers
     is_parallel: bool
-    like: "Projection | None" = None  # of a graph with the same outputs, which spares a run
+    known: Survey | None = None  # from a graph with the same outputs, which spares those runs
 
-    def mean_of(self, measure: Measure, stage: str, count: int) -> dict[str, Array]:
-        """Over the first `count` samples."""
+    def mean_of(self, measure: Measure, stage: str, count: int | None = None) -> dict[str, Array]:
+        """Over all the samples, or the first `count`."""
         differentiator, rows = Differentiator(self.graph), self.samples.rows[:count]
-        scales = self._scales
+        scales, workers = self.survey.scales, for_recording(self.workers, self.graph)
 
         def run(row: int) -> list[tuple[str, Array]]:
             tape, found = differentiator.record(self.samples.read(row)), list[tuple[str, Array]]()
@@ -51,10 +62,10 @@ class Projection:
             return found
 
         sums: dict[str, Array] = defaultdict(lambda: np.zeros(()))
-        for found in self.workers.map(stage, run, rows, self.is_parallel):
+        for found in workers.map(stage, run, rows, self.is_parallel):
             for key, each in found:
-                sums[key] = sums[key] + np.nan_to_num(each, posinf=0, neginf=0) / len(rows)
-        return dict(sums)
+                sums[key] = sums[key] + np.where(np.isfinite(each), each, 0)
+        return {key: total / len(rows) for key, total in sums.items()}
 
     @cached_property
     def _ends(self) -> dict[str, Value]:
@@ -68,30 +79,37 @@ class Projection:
         return ends
 
     @cached_property
-    def _scales(self) -> dict[str, tuple[Array, float]]:
-        """By output: each element's weight, and that of the softened logits before a softmax."""
-        if self.like:
-            return self.like._scales
+    def survey(self) -> Survey:
+        if self.known:
+            return self.known
         ends, logits = self._ends, logits_of(self.graph)
         is_own = {name: value is ends.get(name) for name, value in results_of(self.graph).items()}
         columns = columns_of(ends, (part for part in parts_of(self.graph) if is_own[part.output]))
-        runner = Runner(self.graph, {*ends.values()})
+        read = {layer.x.name for layer in float_layers(self.graph).values()}
+        last = {value.name for value in ends.values()}
 
-        def run(row: int) -> Array:
-            seen: dict[Value, Array] = {}
+        def summarize(name: str, x: Array) -> tuple[Array | None, Array | None]:
+            return x.copy() if name in last else None, channel_means(x) if name in read else None
 
-            def hook(value: Value, x: Array) -> Array:
-                x = value.type.snap(x) if value.type.quant else x
-                if value in ends.values():
-                    seen[value] = x.copy()
-                return x
-
-            runner.run(self.samples.read(row), hook)
-            outputs = {k: seen.get(v, np.zeros(v.shape, np.float32)) for k, v in ends.items()}
+        means, shares, totals = defaultdict(list), defaultdict(list), []
+        for found in observe(
+            self.graph, read | last, summarize, self.samples, self.workers, "", self.is_parallel
+        ):
+            whole = {name: x for name, (x, _) in found if x is not None}
+            outputs = {k: whole.get(v.name, np.zeros(v.shape, np.float32)) for k, v in ends.items()}
             slopes = [_slopes(outputs[k].reshape(v.shape)) for k, v in logits.items()]
-            return np.hstack([[energy(column.of(outputs)) for column in columns], *slopes])
+            totals.append(np.hstack([[energy(column.of(outputs)) for column in columns], *slopes]))
+            for name in logits:
+                shares[name].append(outputs[name])
+            for name, (_, mean) in found:
+                if mean is not None:
+                    means[name].append(mean)
+        input_means = {name: np.mean(each, 0) for name, each in means.items()}
+        return Survey(self._scales(columns, np.mean(totals, 0)), dict(shares), input_means)
 
-        totals = np.mean(list(self.workers.map("", run, self.samples.rows, self.is_parallel)), 0)
+    def _scales(self, columns: Sequence[Column], totals: Array) -> dict[str, tuple[Array, float]]:
+        """`totals` holds each column's energy, and then each softmax's two slopes."""
+        ends, logits = self._ends, logits_of(self.graph)
         energies, slopes = totals[: len(columns)], totals[len(columns) :].reshape(-1, 2)
         weights = {name: np.zeros(value.shape, np.float32) for name, value in ends.items()}
         for column, total, counts in zip(
@@ -109,22 +127,22 @@ class Projection:
     ) -> dict[Value, Array]:
         """A softmax is seeded at its logits, as if softened, and as strongly as it really is."""
         logits, seeds = logits_of(self.graph), dict[Value, Array]()
-        found = {step.value: step.result for step in tape}
+        found = {step.value: step for step in tape}
         for name, value in self._ends.items():
             weights, ratio = scales[name]
-            seed = weights * rng.choice(np.array([-1, 1], np.float32), value.shape)
+            seed = np.copysign(weights, rng.integers(-128, 128, value.shape, np.int8))
             if name in logits and logits[name] in found:
                 value = logits[name]
-                roots = softened(found[value])
+                roots = softened(found[value].result)
                 seed = seed.reshape(value.shape) * roots * np.float32(ratio)
                 seed -= roots**2 * seed.sum(-1, keepdims=True)
             seeds[value] = seeds.get(value, 0) + seed
         return seeds
 
-    def output_weights(self) -> dict[Value, Array]:
-        """For each softmax output, which no gradient reaches, its elements' weights."""
-        logits = logits_of(self.graph)
-        return {v: self._scales[name][0] for name, v in self._ends.items() if name in logits}
+    def softmax_outputs(self) -> Iterator[tuple[Value, Array, Sequence[Array]]]:
+        """No gradient reaches those. Each comes with its elements' weights, and its values."""
+        for name, shares in self.survey.shares.items():
+            yield self._ends[name], self.survey.scales[name][0], shares
 
 
 def _slopes(shares: Array) -> Sequence[float]:
@@ -135,8 +153,18 @@ def _slopes(shares: Array) -> Sequence[float]:
     return float(real), float((soft * (1 - soft)).sum())
 
 
+def _rows(x: Array) -> Array:
+    return x.reshape(-1, x.shape[-1] if x.ndim else 1)
+
+
 def channel_sums(x: Array) -> Array:
-    return np.asarray(x.reshape(-1, x.shape[-1] if x.ndim else 1).sum(0))
+    """By BLAS, which is several times quicker than NumPy's sum over short rows."""
+    rows = _rows(x)
+    return np.asarray(np.ones(len(rows), rows.dtype) @ rows)
+
+
+def channel_means(x: Array) -> Array:
+    return channel_sums(x) / len(_rows(x))
 
 
 def weight_gradient(step: Step, gradient: Array, mean_input: Array | float) -> Array:
@@ -175,13 +203,8 @@ class Importance:
     atypical: Mapping[str, float]
 
 
-def measure_importance(
-    projection: Projection,
-    count: int,
-    layers: Mapping[str, ops.Weighted],
-    means: Mapping[str, Array],
-) -> Importance:
-    """`means` are those of what the layers read, by channel."""
+def measure_importance(projection: Projection, layers: Mapping[str, ops.Weighted]) -> Importance:
+    means = projection.survey.input_means
 
     def measure(step: Step, gradient: Array) -> Iterator[tuple[str, Array]]:
         name = step.value.name
@@ -197,7 +220,7 @@ def measure_importance(
                 sums = [channel_sums(x) for x in (z, z * z, weight * z)]
                 yield f"m{name}", np.array([np.full(z.shape[-1], z.size / z.shape[-1]), *sums])
 
-    found = projection.mean_of(measure, "measure", count)
+    found = projection.mean_of(measure, "measure")
     channels, filters, inputs, moments = (
         {key[1:]: x for key, x in found.items() if key[0] == kind} for kind in "cfim"
     )

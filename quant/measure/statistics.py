@@ -1,19 +1,21 @@
 """What the calibration samples show of the float model, apart from the methods that use it."""
 
-import math
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from ir import ops
 from ir.graph import Graph
-from ir.types import Array, Bounds
+from ir.types import Array
 from quant.float_model import FloatModel, float_layers
 from quant.measure.cost import Cost
 from quant.measure.extremes import Extremes, MinMax, collect_min_max
+from quant.measure.histograms import Bins, Histogram
+from quant.measure.mean_inputs import MeanInput
 from quant.measure.observer import Summary, observe
 from quant.measure.samples import Subset
 from quant.measure.sensitivity import Importance, Projection, measure_importance
@@ -21,28 +23,10 @@ from quant.measure.workers import Workers
 from quant.plan.materialize import scaled_graph
 from quant.plan.plan import UNSCALED, ChannelFactors
 
-HISTOGRAM_BINS = 2048  # eight to each of int8's steps
-_HISTOGRAM_VALUES_A_SAMPLE = 1 << 14  # eight to a bin
 # Bias correction holds one tensor of each sample at once; this many elements are 128 MB.
 _MOST_HELD_ELEMENTS = 1 << 25
 _LEAST_SAMPLES, _MOST_SAMPLES = 16, 256  # bounds on time, and not tuned
 _LEAST_BACKWARD_SAMPLES = 6  # what the default effort can afford on a large CNN
-
-
-@dataclass(frozen=True)
-class Histogram:
-    """Exact zeros are counted apart, as every type holds them."""
-
-    low: float
-    high: float
-    counts: Array
-    zeros: int
-    ends: Array  # [sample, its lowest and its highest value]
-
-    @property
-    def centres(self) -> Array:
-        edges = np.linspace(self.low, self.high, len(self.counts) + 1)
-        return np.asarray((edges[:-1] + edges[1:]) / 2)
 
 
 @dataclass(frozen=True, eq=False)
@@ -136,71 +120,51 @@ class Statistics:
             min(affordable, max(_MOST_HELD_ELEMENTS // largest, 2), _MOST_SAMPLES)
         )
 
-    @cached_property
+    @property
     def histograms(self) -> dict[str, Histogram]:
-        spans = {name: each.bounds for name, each in self.extremes.items()}
+        return self._distributions[0]
 
-        def summarize(name: str, x: Array) -> tuple[Array, int, Bounds]:
-            low, high = spans[name]
-            stride = -(-x.size // _HISTOGRAM_VALUES_A_SAMPLE)
-            while x.ndim and math.gcd(stride, x.shape[-1]) > 1:  # or it would skip channels
-                stride += 1
-            picked = x.reshape(-1)[::stride]
-            places = (picked - np.float32(low)) * np.float32(
-                HISTOGRAM_BINS / max(high - low, 1e-25)
-            )
-            places = np.fmin(np.fmax(places, 0), HISTOGRAM_BINS - 1)
-            zero_count = picked.size - np.count_nonzero(picked)
-            return places.astype(np.uint16), zero_count, (x.min(), x.max())
-
-        counts = {name: np.zeros(HISTOGRAM_BINS, np.int32) for name in spans}
-        zeros: Counter[str] = Counter()
-        ends: dict[str, list[Bounds]] = {name: [] for name in spans}
-        for name, (places, zero_count, each) in self.observe(spans, summarize, self.samples):
-            counts[name] += np.bincount(places, minlength=HISTOGRAM_BINS)
-            zeros[name] += zero_count
-            ends[name].append(each)
-        for name in spans:
-            counts[name][summarize(name, np.zeros((), np.float32))[0]] -= zeros[name]
-        return {
-            k: Histogram(
-                *spans[k], counts[k].clip(0, out=counts[k]), zeros[k], np.reshape(ends[k], (-1, 2))
-            )
-            for k in spans
-        }
+    @property
+    def mean_inputs(self) -> dict[str, Array]:
+        """By each value that a layer reads, what `MeanInput` gives."""
+        return self._distributions[1]
 
     @cached_property
-    def mean_inputs(self) -> dict[str, Array]:
-        """Of what the layers read, element by element: [even or odd samples, *shape]."""
-        if self.unscaled:
-            means = self.unscaled.mean_inputs.items()
-            return {name: x * self.factors.of.get(name, np.float32(1)) for name, x in means}
-        shapes = {op.x.name: op.x.shape for op in self.layers.values()}
-        sums = {name: np.zeros((2, *shape), np.float32) for name, shape in shapes.items()}
-        counts = {name: np.zeros(2, np.float32) for name in shapes}
+    def _distributions(self) -> tuple[dict[str, Histogram], dict[str, Array]]:
+        """Whoever needs the one soon needs the other, so they share their runs."""
+        readers = defaultdict(list)
+        for layer in self.layers.values():
+            readers[layer.x.name].append(layer)
+        bins = {name: Bins(each.bounds) for name, each in self.extremes.items()}
+        means = {name: MeanInput(layers) for name, layers in readers.items()}
+        tallies: dict[str, list[Bins | MeanInput]] = defaultdict(list)
+        for kind in (bins, means):
+            for name in kind:
+                tallies[name].append(kind[name])
 
-        def summarize(name: str, x: Array) -> tuple[Array, int]:
-            steps = x.reshape(-1, *shapes[name])
-            return steps.sum(0), len(steps)
+        def summarize(name: str, x: Array) -> list[Any]:
+            return [tally.summarize(x) for tally in tallies[name]]
 
-        seen: Counter[str] = Counter()
-        for name, (x, count) in self.observe(shapes, summarize, self.samples):
-            sums[name][seen[name] % 2] += x
-            counts[name][seen[name] % 2] += count
-            seen[name] += 1
-        return {name: (sums[name].T / counts[name]).T for name in shapes if seen[name] > 1}
+        for name, summaries in self.observe(tallies, summarize, self.samples):
+            for tally, summary in zip(tallies[name], summaries, strict=True):
+                tally.add(summary)
+        return (
+            {name: each.histogram() for name, each in bins.items()},
+            {name: each.halves() for name, each in means.items() if each.has_two_halves},
+        )
 
     @cached_property
     def projection(self) -> Projection:
-        like = self.unscaled.projection if self.unscaled else None
-        return Projection(self.graph, self.samples, self.workers, self.cost.is_parallel, like)
-
-    @property
-    def backward_samples(self) -> int:
         """A run there and back takes about four times as long as a plain one."""
-        return self.cost.samples_in(self.seconds / 2, _LEAST_BACKWARD_SAMPLES)
+        count = self.cost.samples_in(self.seconds / 2, _LEAST_BACKWARD_SAMPLES)
+        samples = self.samples.first(count)
+        known = None
+        if self.unscaled:
+            survey = self.unscaled.projection.survey
+            means = {k: x * self.factors.of.get(k, 1) for k, x in survey.input_means.items()}
+            known = replace(survey, input_means=means)
+        return Projection(self.graph, samples, self.workers, self.cost.is_parallel, known)
 
     @cached_property
     def importance(self) -> Importance:
-        means = {k: x.reshape(-1, x.shape[-1]).mean(0) for k, x in self.mean_inputs.items()}
-        return measure_importance(self.projection, self.backward_samples, self.layers, means)
+        return measure_importance(self.projection, self.layers)

@@ -3,7 +3,7 @@
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TypeVar
 
 Item = TypeVar("Item")
@@ -16,6 +16,9 @@ _MOST_ITEMS_A_TASK = 4  # enough to hide the pool's cost; more would only hold m
 class Workers:
     threads: Callable[[], int] = lambda: 1  # asked each time, as a service shares its cores
     progress: Callable[[str, int, int], None] = lambda stage, done, total: None
+
+    def at_most(self, threads: int) -> "Workers":
+        return replace(self, threads=lambda: min(self.threads(), threads))
 
     def map(
         self, stage: str, work: Callable[[Item], Result], items: Sequence[Item], parallel: bool

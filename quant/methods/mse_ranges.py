@@ -11,7 +11,8 @@ import numpy as np
 
 from ir.types import Array, Bounds
 from quant.float_model import FloatModel, logits_of
-from quant.measure.statistics import Histogram, Statistics
+from quant.measure.histograms import Histogram
+from quant.measure.statistics import Statistics
 from quant.methods.method import Demands, Method
 from quant.plan.plan import Plan, ScaleGroup
 

@@ -14,7 +14,7 @@ import numpy as np
 
 from ir import ops
 from ir.evaluator import snap_to_type
-from ir.graph import Op, Value
+from ir.graph import Value
 from ir.types import Array
 from quant.float_model import FloatModel
 from quant.measure.runner import Runner
@@ -24,6 +24,7 @@ from quant.methods.bias_correction import CorrectBiases, correctable_layers
 from quant.methods.error_feedback import Feedback, Grid, round_with_feedback
 from quant.methods.gptq import RoundWithFeedback, for_each_hessian
 from quant.methods.input_rows import RowPicker
+from quant.methods.layer_walk import walk_layers
 from quant.methods.method import Demands, Method
 from quant.plan.materialize import materialize, set_constant, shift_bias
 from quant.plan.plan import Plan, RoundedWeights
@@ -83,33 +84,16 @@ class Refit:
 
     def of(self, plan: Plan, grids: Mapping[str, Grid]) -> Plan:
         """A layer without a grid keeps the plan's width."""
-        workers, is_parallel = self.statistics.workers, self.statistics.cost.is_parallel
         graph = materialize(self.statistics.model, replace(plan, bias_shifts={}))
         weights, shifts = dict(plan.weights), dict[str, Array]()
-
-        def is_refitted(op: Op) -> bool:
-            return bool(op.results) and op.result.name in self.layers
-
-        runner = Runner(graph, starts_stage=is_refitted)  # a kernel reads weights when first run
-        stages = list(runner.stages)
-        while stages and not is_refitted(stages[-1].ops[0]):
-            stages.pop()
-        batch = [runner.evaluator.start(sample) for sample in self._samples] if stages else []
-        for done, stage in enumerate(stages, start=1):
-            if is_refitted(layer := stage.ops[0]):
-                assert isinstance(layer, ops.Weighted)
-                name = layer.result.name
-                rows = [self._picker.pick(layer, k[layer.x], i) for i, k in enumerate(batch)]
-                rounded, shift = self._solve(name, np.concatenate(rows, 1), plan, grids.get(name))
-                weights[name], shifts[name] = rounded, shift
-                type = weight_type(rounded.codes, rounded.scales)
-                set_constant(graph, layer, 1, rounded.codes, type)
-                shift_bias(graph, layer, shift)  # or later layers would learn an error that goes
-                constants = {v: np.asarray(ops.constant(v)) for v in layer.operands[1:]}
-                for known in batch:
-                    known.update(constants)
-            list(workers.map("", stage.advance, batch, is_parallel))
-            workers.progress("refit-weights", done, len(stages))
+        walk = walk_layers(graph, self.layers, self._samples, self.statistics, "refit-weights")
+        for layer, inputs in walk:
+            name = layer.result.name
+            rows = [self._picker.pick(layer, x, place) for place, x in enumerate(inputs)]
+            rounded, shift = self._solve(name, np.concatenate(rows, 1), plan, grids.get(name))
+            weights[name], shifts[name] = rounded, shift
+            set_constant(graph, layer, 1, rounded.codes, weight_type(rounded.codes, rounded.scales))
+            shift_bias(graph, layer, shift)  # or later layers would learn an error that goes
         return replace(plan, weights=weights, bias_shifts=shifts)
 
     def _solve(

@@ -43,6 +43,7 @@ CASES = {
         b.reduce(ops.ReduceMax, x, [1]), b.reduce(ops.ReduceMean, x, [2])
     ),
     "elementwise": lambda b, x: b.div(b.emit(ops.Gelu(), x), b.add(b.emit(ops.Exp(), x), 1)),
+    "clamp": lambda b, x: b.clamp(b.mul(x, noise(4)), -0.5, 1),
     "select": lambda b, x: b.select(b.const(noise(6, 4) > 0), b.mul(x, x), x),
     "moves": lambda b, x: b.concat(
         [
@@ -63,8 +64,11 @@ CASES = {
 }
 
 
+@pytest.mark.parametrize("is_large", [False, True], ids=["held", "recomputed"])
 @pytest.mark.parametrize("name", CASES)
-def test_the_gradient_foretells_a_small_change(name):
+def test_the_gradient_foretells_a_small_change(name, is_large, monkeypatch):
+    if is_large:
+        monkeypatch.setattr("quant.measure.memory._LARGE_BYTES", 0)
     graph = build(CASES[name], IMAGE)
     (argument,), (output,) = graph.body.args, graph.body.outputs
     x, seed, found = noise(*IMAGE), noise(*output.shape, seed=1), {}

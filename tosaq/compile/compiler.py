@@ -82,7 +82,7 @@ class Compiler:
         fit = self.samples.as_prepared(splits.learnable if learning.sees_select else splits.fit)
         return self._reuse(
             (candidate.preparation, learning),
-            lambda: Statistics(model, fit, self.job.workers, learning.seconds),
+            lambda: Statistics(model, fit, self.samples.workers, learning.seconds),
         )
 
     def calibration(self, candidate: Candidate) -> tuple[Plan, list[Note]]:

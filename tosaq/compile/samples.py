@@ -10,7 +10,9 @@ from ir.errors import TosaqError
 from ir.graph import Graph
 from ir.types import Array
 from quant.float_model import results_of
+from quant.measure.memory import for_watching
 from quant.measure.samples import Sample, Subset, Transformed, fed_names, streamed_states
+from quant.measure.workers import Workers
 from tosaq.compile.front_end import FrontEnd
 from tosaq.compile.job import Job
 from tosaq.data.channel_scales import ChannelScales, measure_channel_scales, with_channel_scales
@@ -48,6 +50,11 @@ class JobSamples:
         if not (names := self.job.options.per_channel_inputs):
             return {}
         return measure_channel_scales(self.source.graph, names, self.splits.learnable)
+
+    @cached_property
+    def workers(self) -> Workers:
+        """As many as can run samples of this model side by side within the job's memory."""
+        return for_watching(self.job.workers, self.source.graph)
 
     def as_prepared(self, samples: Subset) -> Subset:
         """As the prepared graph takes them."""

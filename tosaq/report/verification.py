@@ -59,7 +59,7 @@ class Verifier:
             self._non_finite.update(k for k, x in wanted.items() if not np.isfinite(x).all())
             return Comparison.of(wanted, found, columns)
 
-        rows = compare_on(self.samples, artifact, compare, self.job.workers, "verify")
+        rows = compare_on(self.samples, artifact, compare, self.data.workers, "verify")
         return Scores(columns, rows, None if labels is None else labels[list(self.samples.rows)])
 
     def verify(self, built: Built) -> tuple[dict[str, Any], Scores | None]:

@@ -7,7 +7,8 @@ import numpy as np
 from ir import ops
 from ir.types import TensorType
 from quant.measure.diagnosis import blame
-from quant.measure.statistics import Histogram, Statistics
+from quant.measure.histograms import Histogram
+from quant.measure.statistics import Statistics
 from quant.plan.layers import Finding
 from quant.plan.plan import Plan
 
@@ -16,7 +17,7 @@ _SHOWN_BINS = 64
 
 def diagnose(statistics: Statistics, plan: Plan) -> dict[str, Finding]:
     """By the name of the first value of each group. The gains are estimates of first order."""
-    found, values = blame(statistics, plan), statistics.model.values
+    found, values = blame(statistics, plan, is_for_display=True), statistics.model.values
     shares = (found.from_rounding + found.from_weights) / found.total
     gains = -10 * np.log10((1 - found.from_rounding / found.total).clip(1e-4))
     histograms, findings = statistics.under(plan.factors).histograms, {}

@@ -34,7 +34,7 @@ def _cubic(d: Array, blur: float, ringing: float) -> Array:
     """Mitchell and Netravali's family of filters, at distances up to 2. These are their B and C."""
     near = [12 - 9 * blur - 6 * ringing, 12 * blur + 6 * ringing - 18, 0, 6 - 2 * blur]
     far = blur * np.array([-1, 6, -12, 8]) + ringing * np.array([-6, 30, -48, 24])
-    return np.where(d < 1, np.polyval(near, d), np.polyval(far, d)) / 6
+    return np.asarray(np.where(d < 1, np.polyval(near, d), np.polyval(far, d)) / 6)
 
 
 def _cubic_taps(
