@@ -99,6 +99,10 @@ class FlatReader:
     def data(self, place: Place) -> Array:
         return self._bytes[len(self._bytes) - place + 4 :][: self._word(place)]
 
+    def integers(self, table: Place, field: int) -> list[int]:
+        start = self.place(table, field)
+        return [self._word(start - 4 - 4 * index) for index in range(self._word(start))]
+
     def vector(self, table: Place, field: int) -> list[Place]:
         start = self.place(table, field)
         return [self._follow(start - 4 - 4 * index) for index in range(self._word(start))]

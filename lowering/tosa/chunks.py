@@ -1,10 +1,11 @@
 """Cuts a large TOSA flatbuffer into runs of ops, for Arm's reference model.
 
-That links n tensors in n² steps, and holds several copies of all weights. A piece is a new root
-that lists some of the file's own ops, in front of the file. The weights at the file's end are left
-off, and the piece brings a copy of those that it reads.
+That links n tensors in n² steps, keeps every result, and holds several copies of all weights. A
+piece is a new root that lists some of the file's own ops, in front of the file. The weights at the
+file's end are left off, and the piece brings a copy of those that it reads.
 """
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
@@ -13,6 +14,7 @@ from ir.types import Array
 from lowering.tosa.flatbuffer import ENUMS
 
 _WEIGHT_BYTES_A_PIECE = 32 << 20
+_ELEMENTS_A_PIECE = 32 << 20  # of its results, which it stores in four bytes each
 
 Run = Callable[[bytes, Sequence[Array]], Sequence[Array]]
 """Gives a flatbuffer's outputs for its inputs."""
@@ -58,22 +60,28 @@ class ChunkedModel:
         if not self._pieces:
             return run(self._flatbuffer, inputs)
         known = dict(zip(self._inputs, inputs, strict=True))
+        last_read = {name: piece for piece in self._pieces for name in piece.inputs}
         for piece in self._pieces:
             outputs = run(self._write(piece), [known[name] for name in piece.inputs])
             known.update(zip(piece.outputs, outputs, strict=True))
+            for name in piece.inputs:
+                if last_read[name] is piece and name not in self._outputs:
+                    del known[name]
         return [known[name] for name in self._outputs]
 
     def _runs(self, operators: list[_Operator], length: int) -> Iterator[list[_Operator]]:
         """NumPy has no int48, so no cut parts such a sum from its readers."""
         last_read = {name: index for index, op in enumerate(operators) for name in op.reads}
-        start = held_until = size = 0
+        start = held_until = size = elements = 0
         for index, op in enumerate(operators):
-            if (index >= start + length or size > _WEIGHT_BYTES_A_PIECE) and index > held_until:
+            is_full = size > _WEIGHT_BYTES_A_PIECE or elements > _ELEMENTS_A_PIECE
+            if (index >= start + length or is_full) and index > held_until:
                 yield operators[start:index]
-                start, size = index, 0
+                start, size, elements = index, 0, 0
             weights = [self._weights[name] for name in op.reads if name in self._weights]
             size += sum(len(self._file.data(place)) for place in weights)
             for name in op.writes:
+                elements += math.prod(self._file.integers(self._tensors[name], 1))
                 if self._file.number(self._tensors[name], 2) == ENUMS["int64"]:
                     held_until = max(held_until, last_read[name])
         yield operators[start:]

@@ -82,6 +82,8 @@ class Verifier:
         with ThreadPoolExecutor(1) as beside:  # Arm's model works in a process of its own
             first, is_integer = samples.source[samples.rows[0]], built.context.candidate.is_integer
             confirmed = beside.submit(confirm, built.tosa, first, is_integer)
+            if self.data.workers.threads() == 1:  # there is no core, or no memory, for both
+                confirmed.result()
             if section["reference"] == IMPORTED_GRAPH and job.options.import_check:
                 job.reporter.progress("check-import", 0, 1)
                 section["import_check"] = self._reference.check_import()

@@ -13,6 +13,7 @@ from lowering.tosa.executor.scaling import Scaling
 from lowering.tosa.executor.tile_kernel import LANES
 
 CONVOLUTIONS = ("conv2d", "conv3d", "depthwise_conv2d")
+_MOST_FLOATS = 1 << 16  # in a matrix, for a MATMUL to convert its whole batch at once
 
 
 class Windows:
@@ -225,7 +226,7 @@ def matmul(op: Operator) -> Kernel:
     exact = "float32" if is_small else "float64"
 
     def centered(codes: Array, zero_point: int) -> Array:
-        values = codes.astype(exact)
+        values = codes.astype(exact, order="C")  # or a transposed operand can keep it off BLAS
         if zero_point:
             values -= zero_point
         return values
@@ -233,4 +234,11 @@ def matmul(op: Operator) -> Kernel:
     def run(*operands: Array) -> Array:
         return np.asarray(np.matmul(*map(centered, operands, zero_points)), dtype)
 
-    return run
+    def matrix_by_matrix(lhs: Array, rhs: Array, *_: Array) -> Array:
+        samples = max(len(lhs), len(rhs))
+        result = np.empty((samples, *op.result.shape), dtype)
+        for sample, index in np.ndindex(result.shape[:2]):
+            result[sample, index] = run(*(each[sample % len(each), index] for each in (lhs, rhs)))
+        return result
+
+    return matrix_by_matrix if max(x.size, op.result.size) > _MOST_FLOATS * x.shape[0] else run

@@ -223,6 +223,8 @@ def test_sums_past_what_a_float32_or_an_int32_holds(dtype):
 @pytest.mark.parametrize("dtype", ACCUMULATORS)
 def test_matmul_pools_and_resize(dtype, seed):
     c = Cases(seed)
+    large = [c.input((2, 260, 3), dtype), c.either((2, 3, 260), dtype)]  # goes matrix by matrix
+    c.op("matmul", large, ACCUMULATORS[dtype], (2, 260, 260), input_zp=0, weight_zp=0)
     for _ in range(6):
         batch, rows, depth, columns = c.sizes(4, 1, 9)
         pair = [c.input((batch, rows, depth), dtype), c.either((batch, depth, columns), dtype)]
