@@ -14,6 +14,8 @@ _HARMLESS = (
     *("LD_LIBRARY_PATH", "LD_PRELOAD", "MALLOC_*", "OMP_*", "OPENBLAS_*", "MKL_*", "NUMBA_*"),
     *("TF_CPP_*", "TF_ENABLE_*", "TF_NUM_*"),
 )
+# Left alone, glibc gives each freed activation back to the system, and then faults it in again.
+_KEEPS_FREED_MEMORY = {"MALLOC_MMAP_THRESHOLD_": "16777216", "MALLOC_TRIM_THRESHOLD_": "134217728"}
 
 # From Linux's prctl.h, seccomp.h, bpf_common.h, audit.h and tables of system calls.
 _SET_DUMPABLE, _SET_SECCOMP, _SET_NO_NEW_PRIVS, _MODE_FILTER = 4, 22, 38, 2
@@ -27,7 +29,8 @@ _IO_URING_SETUP, _FIRST_X32_CALL = 425, 0x4000_0000  # two other ways to a socke
 def job_environment() -> dict[str, str]:
     kept = {k: v for k, v in os.environ.items() if any(fnmatchcase(k, p) for p in _HARMLESS)}
     # Left alone, Python would look for our packages in the current folder first.
-    return kept | {"PYTHONSAFEPATH": "1", "PYTHONPATH": os.pathsep.join(sys.path)}
+    paths = {"PYTHONSAFEPATH": "1", "PYTHONPATH": os.pathsep.join(sys.path)}
+    return _KEEPS_FREED_MEMORY | kept | paths
 
 
 def hide_own_memory() -> None:
