@@ -175,12 +175,12 @@ def serving(folder, program=TOSAQ, **settings):
 class HeldJob:
     """A job on a STEERED service, which waits after its first pass until it gets an order."""
 
-    def __init__(self, service, folder, order=None):
+    def __init__(self, service, folder, order=None, **options):
         self.gate = folder / uuid.uuid4().hex
         self.gate.mkdir()
         if order:
             self.order(order)
-        self.id = service.submit(MODEL, SAMPLES, signature=str(self.gate))
+        self.id = service.submit(MODEL, SAMPLES, signature=str(self.gate), **options)
 
     def order(self, order="go on"):
         (self.gate / "order.new").write_text(json.dumps(order))

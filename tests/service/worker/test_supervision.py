@@ -3,8 +3,11 @@
 import os
 import shutil
 import time
+from contextlib import suppress
 
 import numpy as np
+import psutil
+import pytest
 
 from tests.service.harness import (
     SECRETS,
@@ -29,6 +32,25 @@ def test_a_killed_child_is_replaced_and_gives_the_same_bytes(steered, undisturbe
     assert [data["attempt"] for data in imports] == [1, 2]
     records = steered.http.get(f"/jobs/{held.id}/passes").json()
     assert {record["attempt"] for record in records} == {2}
+
+
+@pytest.mark.parametrize(("kills", "code"), [(1, None), (3, "crashed")])
+def test_a_killed_vela_runs_again(steered, tmp_path, kills, code):
+    held, killed = HeldJob(steered, tmp_path, target="ethos-u55"), []
+    process = held.process()
+
+    def new_vela():
+        with suppress(psutil.NoSuchProcess):
+            unseen = (child for child in process.children() if child not in killed)
+            return next((child for child in unseen if "vela_process" in str(child.cmdline())), None)
+
+    held.order()
+    for _ in range(kills):
+        killed.append(until(new_vela))
+        killed[-1].kill()
+    job = steered.wait(held.id)
+    assert (job["error"] and job["error"]["code"]) == code
+    assert ("model_vela.tflite" in steered.download(job)) == (code is None)
 
 
 def test_a_job_that_keeps_crashing_fails_and_harms_no_other(steered, undisturbed, tmp_path):
