@@ -161,6 +161,13 @@ function findings(found, options, offer) {
     ],
     ["Inputs", found.inputs.length && found.inputs.map(port)],
     ["Outputs", found.outputs.length && h("code", found.outputs.join(", "))],
+    [
+      "Front end",
+      found.front_end && [
+        h("p", "The way from sound to these features stays in float, as front_end.tosa:"),
+        found.front_end.outputs.map(port),
+      ],
+    ],
     ["Ops", ops.length && h("span.muted", ops.join(", "), rest && `, and ${rest} more kinds`)],
   ];
   return [
