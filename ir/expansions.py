@@ -1,5 +1,6 @@
 """Writes each expandable op with simpler ones, for whoever has no better way to compute it."""
 
+import itertools
 import math
 from functools import singledispatch
 
@@ -21,6 +22,31 @@ def expand(op: ops.Expandable, b: Builder, *operands: Value) -> Value:
 @expand.register
 def _prelu(op: ops.Prelu, b: Builder, x: Value, alpha: Value) -> Value:
     return b.select(b.greater(x, 0), x, b.mul(x, alpha))
+
+
+@expand.register
+def _remainder(op: ops.Remainder, b: Builder, x: Value, divisor: Value) -> Value:
+    """Takes off the nearest multiple, and then again for what a rounded quotient has left.
+
+    The multiple's own rounding error is found as in Dekker, "A floating-point technique for
+    extending the available precision" (1971), so no digit of the result is lost.
+    """
+
+    def halves(y: Value) -> tuple[Value, Value]:
+        """Each has twelve bits, so that the product of two is exact."""
+        spread = b.mul(y, 2**12 + 1)
+        high = b.sub(spread, b.sub(spread, y))
+        return high, b.sub(y, high)
+
+    of_divisor = halves(divisor)
+    for _ in range(2):
+        count = b.emit(ops.Floor(), b.add(b.div(x, divisor), 0.5))
+        missing = multiple = b.mul(count, divisor)
+        for first, second in itertools.product(halves(count), of_divisor):
+            missing = b.sub(missing, b.mul(first, second))
+        x = b.add(b.sub(x, multiple), missing)
+    is_opposite = b.greater(0, b.mul(x, b.emit(ops.Sign(), divisor)))
+    return b.select(is_opposite, b.add(x, divisor), x)
 
 
 @expand.register

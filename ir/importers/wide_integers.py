@@ -1,4 +1,4 @@
-"""Arithmetic among integer constants that int32, the widest integer of a graph, would get wrong."""
+"""Arithmetic that int32, the widest integer of a graph, would get wrong."""
 
 from collections.abc import Sequence
 
@@ -9,20 +9,26 @@ from ir.builder import Builder
 from ir.errors import Unsupported
 from ir.evaluator import ConstantValues, evaluate_op
 from ir.graph import Graph, Op, Value
+from ir.importers.integer_bounds import outgrowing_ops
 from ir.refusals import Refusals
 from ir.types import Array
 
 WIDE_TYPES = ("int64", "uint32", "uint64")
 TOO_WIDE = "its integers do not fit the 32 bits that TOSA has"
+_MAY_OUTGROW = (
+    "its 64-bit result can outgrow the 32 bits that TOSA has; clip its operands in the model, or "
+    "compute it before the model"
+)
 
 
 class WideIntegers:
-    """Works such constants out in 64 bits. One that does not fit stands in the graph saturated,
+    """Works constants out in 64 bits. One that does not fit stands in the graph saturated,
     and may only go into other constants, or stand for "no bound"."""
 
     def __init__(self, constants: ConstantValues) -> None:
         self.constants = constants
         self._true: dict[Value, Array] = {}
+        self._computed: list[Value] = []  # what the source computes in 64 bits
 
     def constant(self, b: Builder, numbers: Array) -> Value:
         if numbers.dtype == np.uint64 and (numbers >> np.uint64(63)).any():
@@ -52,6 +58,8 @@ class WideIntegers:
         read = {result, *(value for op in b.made for value in op.operands)}
         exact = self._evaluate(b.made, result) if read.issuperset(too_wide) else None
         if exact is None:
+            if dtype == "int64":
+                self._computed += [value for op in b.made for value in op.results]
             if too_wide and not takes_bounds:
                 raise Unsupported(TOO_WIDE)
             for op in b.made if too_wide else ():  # copies, since the originals must end unread
@@ -72,6 +80,9 @@ class WideIntegers:
         for op in graph.body.walk() if names else ():
             if isinstance(op, ops.Const) and op.result.name in names:
                 refusals.add(op.layer, "the constant", TOO_WIDE)
+        computed = {value.name for value in self._computed}
+        for op in outgrowing_ops(graph, computed) if computed else ():
+            refusals.add(op.layer, op.name, _MAY_OUTGROW)
 
     def _evaluate(self, made: Sequence[Op], result: Value) -> Array | None:
         known: dict[Value, Array] = {}

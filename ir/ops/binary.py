@@ -71,6 +71,13 @@ class Div(Binary):
         return np.asarray(lhs / rhs).astype(lhs.dtype, copy=False)
 
 
+class Remainder(Binary, Expandable):
+    """Of reals, with the sign of the divisor. It is exact, though 1 / 0.1 rounds up to 10."""
+
+    takes = "f"
+    function = np.mod
+
+
 class _Extreme(Binary):
     joins_channels = True
 

@@ -5,16 +5,19 @@ from collections import Counter, defaultdict
 import numpy as np
 
 from ir import ops
-from ir.graph import Op, Value
+from ir.graph import Graph, Op, Value
 from ir.importers.request import Warn
+from ir.refusals import Refusals
+from ir.rewrite import producer
 from ir.types import Array
 from quant.measure.statistics import Statistics
 from quant.plan import exactness
-from quant.plan.plan import Plan, ScaleGroup
+from quant.plan.plan import Plan, ScaleGroup, peak
 from quant.prepare.matching import cone, probe
 
 _MOST_WRONG = 0.01  # int8 alone puts about 0.4% of evenly spread reals on any one code
 _FLOAT_ERROR = 1e-6  # a real this near its code is one that float32 itself has just missed
+_LARGEST_QUOTIENT = 2**10  # int16 then has 32 codes from one multiple to the next
 
 
 def warn_about_decisions(statistics: Statistics, plan: Plan, whole: set[Value], warn: Warn) -> None:
@@ -52,6 +55,25 @@ def warn_about_decisions(statistics: Statistics, plan: Plan, whole: set[Value], 
                 warn("exactness_lost", detail, op.layer)
             elif wrong[op] > (0 if model.values[name] in whole else _MOST_WRONG * total[op]):
                 warn("exactness_lost", _describe(op, group, wrong[op] / total[op]), op.layer)
+
+
+def refuse_lost_remainders(graph: Graph, plan: Plan, whole: set[Value]) -> None:
+    """x - floor(x / y) y has only the bits of x that the quotient leaves."""
+    refusals = Refusals()
+    for op in graph.walk():
+        multiple = producer(op.rhs, ops.Mul) if isinstance(op, ops.Sub) else None
+        floor = producer(multiple.lhs, ops.Floor) if multiple else None
+        quotient = plan.group_of.get(floor.operands[0].name) if floor else None
+        if quotient is None or peak(quotient.observed) <= _LARGEST_QUOTIENT:
+            continue
+        dividend = plan.group_of.get(op.operands[0].name)
+        if not (dividend and dividend.fixed and op.result in whole):
+            reason = (
+                f"its dividend reaches {peak(quotient.observed):.3g} times its divisor, which "
+                "leaves sixteen bits too few for the rest"
+            )
+            refusals.add(op.layer, "the remainder", reason)
+    refusals.raise_any("Take it before the model or on integers, or set the scheme float32.")
 
 
 def _wrong_answers(op: Op, x: Value, steps: Array, plan: Plan) -> tuple[int, int]:

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -15,9 +15,11 @@ from quant.measure.cost import Cost
 from quant.measure.observer import observe
 from quant.measure.samples import Subset
 from quant.measure.workers import Workers
+from quant.plan.plan import hull
 
 SENTINEL = 1e30  # such numbers stand for infinity in pads and masks
 _JOINED_AT_ONCE = 32  # reductions; joining early keeps them inside a long graph's kernels
+_WINNER = " winner"  # no value's name has a space
 
 
 @dataclass(frozen=True)
@@ -52,6 +54,14 @@ class MinMax:
     peaks: dict[str, Array]  # outside loops and branches: the largest magnitude in each sample
     visits: dict[str, float]  # inside them: how often a sample computes it
     awake: dict[str, Array]  # by channel: the share of the runs in which it passed zero
+    winners: dict[str, ops.Bounds]  # by what a softmax reads: of the largest logit in each row
+
+    def covering(self, other: "MinMax") -> "MinMax":
+        """With ranges that also hold those of another run of the graph."""
+        both = self.extremes.keys() & other.extremes.keys()
+        extremes = {name: self.extremes[name] | other.extremes[name] for name in both}
+        winners = {k: hull(each, other.winners.get(k, each)) for k, each in self.winners.items()}
+        return replace(self, extremes=other.extremes | self.extremes | extremes, winners=winners)
 
 
 class _SelfReducing:
@@ -69,12 +79,16 @@ class _SelfReducing:
         self._length = 0
         for value in [*body.args, *(value for op in body.ops for value in op.results)]:
             if value.name in names:
-                self._reduce(value)
+                b = Builder(self.graph, value.op.next if value.op else body.first)
+                if any(isinstance(op, ops.Softmax) for op in value.uses):
+                    self._reduce(
+                        b, b.emit(ops.ReduceMax((value.rank - 1,)), value), value.name + _WINNER
+                    )
+                self._reduce(b, value, value.name)
         parts = self._joined + self._loose
         self.vector = Builder(self.graph).concat(parts, -1).name if parts else ""
 
-    def _reduce(self, value: Value) -> None:
-        b = Builder(self.graph, value.op.next if value.op else self.graph.body.first)
+    def _reduce(self, b: Builder, value: Value, name: str) -> None:
         clamp = value.op.clamp if isinstance(value.op, ops.Fusing) else None
         kinds = (ops.ReduceMax,) if clamp and clamp[0] == 0 else (ops.ReduceMax, ops.ReduceMin)
         start = self._length
@@ -82,7 +96,7 @@ class _SelfReducing:
             reduced = b.reduce(kind, value, range(value.rank - 1))
             self._loose.append(b.reshape(reduced, (1, 1, 1, -1)))  # most have this shape already
             self._length += reduced.type.size
-        self.spans[value.name] = start, start + reduced.type.size, self._length
+        self.spans[name] = start, start + reduced.type.size, self._length
         if len(self._loose) >= _JOINED_AT_ONCE and value.op and value.op.results[-1] is value:
             self._joined, self._loose = [*self._joined, b.concat(self._loose, -1)], []
 
@@ -123,6 +137,11 @@ def collect_min_max(
 
     collect(probe.graph, {*names, probe.vector} - probe.spans.keys())
     reduced = probe.split(extremes.pop(probe.vector)) if probe.spans else {}
+    winners = {
+        name.removesuffix(_WINNER): each.bounds
+        for name in list(reduced)
+        if name.endswith(_WINNER) and (each := reduced.pop(name)).is_finite
+    }
     extremes |= {name: each for name, each in reduced.items() if each.is_finite}
     by_name = {k: peaks[:, index] for index, k in enumerate(probe.spans) if k in extremes}
     if unbounded := reduced.keys() - extremes.keys():
@@ -131,7 +150,7 @@ def collect_min_max(
     if probe.spans:
         shares = awake.pop(probe.vector)
         awake = {name: shares[start:end] for name, (start, end, _) in probe.spans.items()} | awake
-    return MinMax(extremes, by_name, _visits(graph, sizes, len(samples)), awake)
+    return MinMax(extremes, by_name, _visits(graph, sizes, len(samples)), awake, winners)
 
 
 def _visits(graph: Graph, counts: Counter[str], samples: int) -> dict[str, float]:

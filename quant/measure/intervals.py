@@ -31,13 +31,18 @@ def bound_values(graph: Graph, known: dict[str, ops.Bounds]) -> dict[str, ops.Bo
         if not op.results or isinstance(op, ops.ControlFlow | ops.Const):
             continue
         if op.result.type.dtype == "float32" and op.result.name not in found:
-            with np.errstate(all="ignore"):
-                low, high = _bound(op, [of(value) for value in op.operands])
-            if isinstance(op, ops.Fusing) and op.clamp:
-                low, high = np.clip([low, high], *op.clamp).tolist()
+            low, high = bound_result(op, [of(value) for value in op.operands])
             if math.isfinite(high - low):
                 found[op.result.name] = low, high
     return found
+
+
+def bound_result(op: Op, operands: list[ops.Bounds]) -> ops.Bounds:
+    with np.errstate(all="ignore"):
+        low, high = _bound(op, operands)
+    if isinstance(op, ops.Fusing) and op.clamp:
+        low, high = np.clip([low, high], *op.clamp).tolist()
+    return low, high
 
 
 def is_loose(op: Op | None) -> bool:

@@ -19,6 +19,7 @@ from quant.measure.mean_inputs import MeanInput
 from quant.measure.observer import Summary, observe
 from quant.measure.samples import Subset
 from quant.measure.sensitivity import Importance, Projection, measure_importance
+from quant.measure.settling import settled_samples
 from quant.measure.workers import Workers
 from quant.plan.materialize import scaled_graph
 from quant.plan.plan import UNSCALED, ChannelFactors
@@ -83,7 +84,19 @@ class Statistics:
     def min_max(self) -> MinMax:
         if self.unscaled:
             return self.unscaled.min_max
-        return collect_min_max(self.graph, self.computed, self.fit, self.workers)
+        found = collect_min_max(self.graph, self.computed, self.fit, self.workers)
+        if self.settled:
+            later = collect_min_max(self.graph, self.computed, self.settled, self.workers)
+            return found.covering(later)
+        return found
+
+    @cached_property
+    def settled(self) -> Subset | None:
+        """The samples as a long stream meets them, if its states grow beyond those of `fit`."""
+        if self.unscaled:
+            return self.unscaled.settled
+        graph = self.model.graph
+        return settled_samples(graph, self.fit) if graph.states and self.fit else None
 
     @cached_property
     def extremes(self) -> Mapping[str, Extremes]:
@@ -112,13 +125,16 @@ class Statistics:
 
     @cached_property
     def samples(self) -> Subset:
-        """Those that the costlier statistics can afford."""
+        """Those that the costlier statistics can afford. Every other has a settled state."""
         values = self.model.values.values()
         largest = max(value.type.size for value in values if not isinstance(value.op, ops.Const))
         affordable = self.cost.samples_in(self.seconds, _LEAST_SAMPLES)
-        return self.fit.first(
-            min(affordable, max(_MOST_HELD_ELEMENTS // largest, 2), _MOST_SAMPLES)
-        )
+        held = max(_MOST_HELD_ELEMENTS // largest, 2)
+        chosen = self.fit.first(min(affordable, held, _MOST_SAMPLES))
+        if not self.settled:
+            return chosen
+        both = zip(self.fit.states, self.settled.states, strict=False)
+        return replace(chosen, states=[pair[row % 2] for row, pair in enumerate(both)])
 
     @property
     def histograms(self) -> dict[str, Histogram]:

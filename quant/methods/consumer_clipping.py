@@ -13,7 +13,7 @@ from quant.float_model import FloatModel
 from quant.measure.statistics import Statistics
 from quant.methods.method import Method
 from quant.plan.exactness import jumps
-from quant.plan.plan import EVERYTHING, INT16_HEADROOM, Plan, ScaleGroup
+from quant.plan.plan import EVERYTHING, INT16_HEADROOM, Plan, ScaleGroup, hull
 from quant.plan.weights import planned_type
 
 _GRID = 4096  # points at which a reader is tried; sixteen to each of int8's steps
@@ -42,7 +42,7 @@ def consumer_clipping(model: FloatModel, statistics: Statistics, plan: Plan) -> 
             return group  # that copy has become a product
         if group.dtype != "int8" and any(map(jumps, users)):
             return group  # a table of int16 codes interpolates, so a step at its end would be lost
-        grid = np.linspace(*group.observed, _GRID) * INT16_HEADROOM
+        grid = np.linspace(*hull(group.observed, group.reach), _GRID) * INT16_HEADROOM
         parts = [_varying_part(op, planned_type(op.result, plan), grid) for op in users]
         lows, highs = zip(*parts, strict=True)
         low, high = max(min(lows), group.visible[0]), min(max(highs), group.visible[1])

@@ -12,7 +12,7 @@ from ir.graph import Op, Value
 from ir.importers.request import Warn
 from ir.types import Bounds, TensorType
 from quant.float_model import FloatModel
-from quant.measure.decisions import warn_about_decisions
+from quant.measure.decisions import refuse_lost_remainders, warn_about_decisions
 from quant.measure.statistics import Statistics
 from quant.methods.sentinels import saturate_sentinels
 from quant.plan import exactness
@@ -49,6 +49,7 @@ def keep_exact(statistics: Statistics, plan: Plan, warn: Warn) -> Plan:
     plan = plan.with_groups(lambda group: _for_constants(model, plan, group, whole))
     _warn_about_ports(model, plan, whole, warn)
     if statistics.is_measured:
+        refuse_lost_remainders(graph, plan, whole)
         warn_about_decisions(statistics, plan, whole, warn)
     return plan
 

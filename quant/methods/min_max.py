@@ -12,6 +12,8 @@ from quant.measure.extremes import Extremes
 from quant.measure.intervals import bound_values, is_loose
 from quant.measure.statistics import Statistics
 from quant.methods.exact_grids import keep_exact
+from quant.methods.slow_states import slow_states
+from quant.methods.tail_ranges import tail_ranges
 from quant.plan.plan import Plan, ScaleGroup
 from quant.plan.precision import scale_groups
 
@@ -39,7 +41,10 @@ def min_max(
         visible = group.visible if statistics.is_measured else bounds
         return replace(group, observed=bounds, visible=visible)
 
-    return keep_exact(statistics, Plan(plan.policy, tuple(map(with_range, groups))), warn)
+    plan = keep_exact(statistics, Plan(plan.policy, tuple(map(with_range, groups))), warn)
+    if not statistics.is_measured:
+        return plan
+    return slow_states(model, statistics, tail_ranges(model, statistics, plan))
 
 
 def _check_derived(

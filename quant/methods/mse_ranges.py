@@ -3,7 +3,6 @@
 See Nagel et al., "A White Paper on Neural Network Quantization" (2021), on range setting.
 """
 
-import math
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -60,8 +59,8 @@ def mse_ranges(
 ) -> Plan:
     """Clipping hurts more than its energy says, as it is no random noise: hence `clip_weight`.
 
-    Inputs, outputs and logits keep their extremes, unless a rule says otherwise. Without
-    `everywhere`, only the layers that a rule names are clipped.
+    Ports, logits and what `tail_ranges` has widened keep their extremes, unless a rule says
+    otherwise. Without `everywhere`, only the layers that a rule names are clipped.
     """
     if everywhere and max(statistics.importance.atypical.values(), default=0) > _RARE_EVENTS:
         everywhere = False
@@ -69,7 +68,8 @@ def mse_ranges(
     logits = {value.name for value in logits_of(model.graph).values()}
 
     def chosen(group: ScaleGroup) -> ScaleGroup:
-        usual = everywhere and not group.is_interface and logits.isdisjoint(group.names)
+        keeps_extremes = group.is_interface or any(group.reach) or logits.intersection(group.names)
+        usual = everywhere and not keeps_extremes
         rule = plan.policy.overrides.of("range", group.layers, group.names)
         if group.dtype != "int8" or not (rule == "least_error" if rule else usual):
             return group
@@ -95,7 +95,7 @@ def _least_error(group: ScaleGroup, histograms: list[Histogram], clip_weight: fl
     error[1:][lows[1:] > usual_low] = np.inf
     error[:, 1:][:, highs[1:] < usual_high] = np.inf
     i, j = np.unravel_index(error.argmin(), error.shape)
-    return float(lows[i]) if i else -math.inf, float(highs[j]) if j else math.inf
+    return float(lows[i]) if i else group.clipped[0], float(highs[j]) if j else group.clipped[1]
 
 
 def _beyond(values: Array, counts: Array, limits: Array) -> Array:

@@ -17,6 +17,9 @@ from quant.plan.rules import Overrides
 
 EVERYTHING = (-math.inf, math.inf)
 INT16_HEADROOM = 2.0  # costs one bit of sixteen; without it, unseen samples lost up to 8 dB
+# How many times the samples' own range a type may span for what they did not show. Those samples
+# then keep 8 of int8's codes, and 32 of int16's.
+_MOST_STRETCH = {"int8": 2**5, "int16": 2**10, "int32": 2**20}
 
 
 @dataclass(frozen=True)
@@ -44,6 +47,8 @@ class ScaleGroup:
     is_accumulator: bool = False  # a layer's sum, which only one op without weights reads
     can_widen: bool = True  # for a goal
     observed: Bounds = (0.0, 0.0)
+    reach: Bounds = (0.0, 0.0)  # where the graph says that unseen data can take it, if it does
+    limits: Bounds = EVERYTHING  # beyond this, it cannot go or cannot matter
     clipped: Bounds = EVERYTHING  # the range of least error at int8
     visible: Bounds = EVERYTHING  # beyond this, its readers give the same result
     fixed: tuple[tuple[str, float, int], ...] = ()  # a target's own scale and zero point, by dtype
@@ -53,11 +58,22 @@ class ScaleGroup:
         for dtype, scale, zero_point in self.fixed:
             if dtype == self.dtype:
                 return quantized((), dtype, scale, zero_point)
-        reach = INT16_HEADROOM if self.dtype != "int8" and self.elements else 1
-        bounds = [(self.observed[0] * reach, self.observed[1] * reach), self.visible]
+        room = INT16_HEADROOM if self.dtype != "int8" and self.elements else 1
+        far = peak(self.observed) * _MOST_STRETCH[self.dtype] or math.inf
+        unseen = max(self.reach[0], -far), min(self.reach[1], far)
+        wanted = hull((self.observed[0] * room, self.observed[1] * room), unseen)
+        bounds = [wanted, self.limits, self.visible]
         bounds += [self.clipped] if self.dtype == "int8" else []
         lows, highs = zip(*bounds, strict=True)
         return covering(self.dtype, max(lows), min(highs))
+
+
+def hull(*ranges: Bounds) -> Bounds:
+    return min(low for low, _ in ranges), max(high for _, high in ranges)
+
+
+def peak(bounds: Bounds) -> float:
+    return max(abs(bounds[0]), abs(bounds[1]))
 
 
 def covering(dtype: str, low: float, high: float) -> TensorType:

@@ -19,6 +19,7 @@ class _Role:
     makers: list[Op]
     users: list[Op]
     is_interface: bool
+    is_state: bool
     has_many_readers: bool
     is_asked_wide: bool  # by the policy's switches
     policy: Policy
@@ -39,6 +40,11 @@ def _is_a_spread_output(role: _Role) -> bool:
 
 def _is_looked_up(role: _Role) -> bool:
     return any(map(is_lookup_table, role.values))
+
+
+def _is_a_layers_state(role: _Role) -> bool:
+    """Weights read it through a copy, which lets `slow_states` widen it if it has to."""
+    return role.is_state and any(isinstance(op, ops.Requantize) for op in role.users)
 
 
 def _is_beyond_the_target(role: _Role) -> bool:
@@ -75,6 +81,7 @@ POLICY: list[tuple[Callable[[_Role], bool], str]] = [
     (lambda role: role.is_asked_wide and _widens_on_request(role), "int16"),
     (lambda role: role.is_interface, SCHEME),
     (_is_looked_up, SCHEME),
+    (_is_a_layers_state, SCHEME),
     (_is_beyond_the_target, SCHEME),
     (lambda role: any(op.accumulates for op in role.users), SCHEME),  # int16 would sum in int48
     (_is_a_narrow_sum, SCHEME),
@@ -105,6 +112,7 @@ def scale_groups(model: FloatModel, policy: Policy) -> list[ScaleGroup]:
             makers=[value.op for value in computed if value.op],
             users=[op for each in read_by.values() for op in each],
             is_interface=not interface.isdisjoint(values),
+            is_state=any(name in states and value in read_by for name, value in inputs),
             has_many_readers=any(len(each) > 1 for each in read_by.values()),
             is_asked_wide=not wide.isdisjoint(values),
             policy=policy,

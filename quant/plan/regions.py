@@ -20,6 +20,11 @@ def _results_without_weights(value: Value) -> list[Value]:
     return [result for op in value.uses if not op.accumulates for result in op.results]
 
 
+def ancestors(values: Iterable[Value]) -> set[Value]:
+    """Those values, and all that they are computed from."""
+    return closure(values, _sources)
+
+
 def state_ports(graph: Graph) -> list[tuple[Value, Value]]:
     """Each state as it is taken and as it is given."""
     taken = dict(zip(graph.input_names, graph.body.args, strict=True))
@@ -31,7 +36,7 @@ def tail(graph: Graph, outputs: Iterable[Value]) -> set[Value]:
     """Those outputs, and the values behind them that no later weights or state depend on."""
     weighted = [op for op in graph.body.ops if op.accumulates or isinstance(op, ops.ControlFlow)]
     read = [value for op in weighted for value in reads(op)]
-    body = closure([*read, *(given for _, given in state_ports(graph))], _sources)
+    body = ancestors([*read, *(given for _, given in state_ports(graph))])
     return closure(outputs, lambda value: set(_sources_without_weights(value)) - body)
 
 

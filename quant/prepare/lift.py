@@ -11,7 +11,8 @@ from ir.graph import Graph, Op, Value
 from ir.rewrite import apply_rules, erase_dead, producer, rewrites, sole_producer
 from quant.measure.extremes import SENTINEL
 from quant.plan.exactness import compares_with_nonzero, jumps, rounds, values_to_round
-from quant.plan.groups import activations
+from quant.plan.groups import activations, share_types
+from quant.plan.regions import cycle, state_ports
 from quant.prepare import recognize
 from quant.prepare.fusion import merge_scales_and_shifts
 from quant.prepare.matching import cluster, cone, is_sealed, per_channel_constant, scalar_constant
@@ -100,6 +101,13 @@ def expand_formula(op: ops.Expandable, b: Builder) -> Value | None:
     return b.emit(ops.Requantize(), expand(op, b, *op.operands), like=op.result.type)
 
 
+@rewrites(ops.Remainder)
+def expand_remainder(op: ops.Remainder, b: Builder) -> Value:
+    """x - floor(x / y) y. Codes are too coarse to gain by the exact expansion for floats."""
+    multiple = b.mul(b.emit(ops.Floor(), b.div(op.lhs, op.rhs)), op.rhs)
+    return b.emit(ops.Sub(), op.lhs, multiple, like=op.result.type)
+
+
 @rewrites(ops.Pow)
 def expand_power(op: ops.Pow, b: Builder) -> Value | None:
     """x ** y  ->  exp(y log x), where y is more than one number."""
@@ -166,7 +174,23 @@ def narrow_before_weights(graph: Graph) -> Counter[str]:
         if readers and any(isinstance(user, ops.Arithmetic) for user in value.uses):
             give_copy(graph, value, readers)
             count += 1
+    for value in _read_from_cells(graph):
+        if readers := [user for user in value.uses if user.accumulates]:
+            give_copy(graph, value, readers)
+            count += 1
     return Counter(narrow_before_weights=count)
+
+
+def _read_from_cells(graph: Graph) -> list[Value]:
+    """What shares its type with a state that arithmetic updates, and so may have to be wide."""
+    cells = [
+        ends
+        for ends in state_ports(graph)
+        if any(isinstance(value.op, ops.Arithmetic) for value in cycle(*ends))
+    ]
+    groups = share_types(graph) if cells else []
+    shared = [value for group in groups if any(t in group for t, _ in cells) for value in group]
+    return [value for value in shared if value.type.dtype == "float32"]
 
 
 @rewrites(Op)
@@ -186,6 +210,7 @@ def lift(graph: Graph, narrow: bool) -> Counter[str]:
     edges = [drop_dequantize, absorb_quantize]
     counts = apply_rules(graph, [fold_constant, *recognize.RULES, merge_scales_and_shifts])
     counts += apply_rules(graph, [*edges, expand_formula, settle_comparison_with_infinity])
+    counts += apply_rules(graph, [expand_remainder])
     counts += apply_rules(graph, [stay_in_integers, multiply_by_reciprocal])
     counts += lift_chains(graph, narrow)
     if expanded := apply_rules(graph, [fold_constant, expand_power, lift_scale_and_shift]):

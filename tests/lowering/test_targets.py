@@ -26,7 +26,7 @@ def test_every_op_has_a_conversion():
     never_on_codes = {ops.And, ops.Or, ops.Xor, ops.ShiftLeft, ops.ShiftRight}
     never_on_codes |= {ops.ReduceAll, ops.ReduceAny}
     expanded_first = {ops.BatchNorm, ops.BatchToSpace, ops.SpaceToBatch}
-    expanded_first |= {ops.LogSoftmax, ops.Pow, ops.ReduceProduct, ops.Rfft}
+    expanded_first |= {ops.LogSoftmax, ops.Pow, ops.Remainder, ops.ReduceProduct, ops.Rfft}
     missing = {k for k in concrete if not conversion_for(k, on_codes=True)}
     assert missing == never_on_codes | expanded_first
 

@@ -223,3 +223,11 @@ def test_a_keras_embedding_takes_float_ids_and_masks_zero(tmp_path):
     job = Job(tmp_path, model, among([0, 0, *range(1, 40000, 3333)], 1, 8), keep=model)
     assert job.worst_db > 30
     assert (job.port["dtype"], job.port["scale"]) == ("int32", None)
+
+
+def test_a_remainder_is_right_or_refused(tmp_path):
+    assert Job(tmp_path, lambda x: x % 360.0, reals(1, 64, low=-720, high=720), WIDE).worst_db > 60
+    assert Job(tmp_path, lambda x: x % 7.0, whole(1, 64, high=20000), WIDE).worst_db > 100
+    with pytest.raises(tosaq.TosaqError, match=r"the remainder at '.*mod'") as refusal:
+        Job(tmp_path, lambda x: x % 0.1, reals(1, 64, low=0, high=1e4))
+    assert refusal.value.code == "unsupported_ops"

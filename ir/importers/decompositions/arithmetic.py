@@ -22,25 +22,17 @@ def floor_div(b: Builder, lhs: Value, rhs: Value) -> Value:
 
 
 def floor_mod(b: Builder, lhs: Value, rhs: Value, constants: ConstantValues) -> Value:
-    """The kernels' remainder of floats is exact, though 1 / 0.1 rounds up to a whole 10."""
-    divisor = constants.of(rhs) if lhs.type.is_real else None
-    if divisor is not None and (dividend := constants.of(lhs)) is not None:
-        with np.errstate(all="ignore"):
-            return b.const(np.mod(dividend, divisor))
-    quotient = floor_div(b, lhs, rhs)
-    if divisor is None or not _tail(divisor).any():
-        return b.sub(lhs, b.mul(quotient, rhs))
-    tail = _tail(divisor)
-    rest = b.sub(b.sub(lhs, b.mul(quotient, divisor - tail)), b.mul(quotient, tail))
-    return b.sub(rest, b.mul(b.clamp(floor_div(b, rest, rhs), high=0), rhs))
+    if not lhs.type.is_real:
+        return b.sub(lhs, b.mul(floor_div(b, lhs, rhs), rhs))
+    remainder = b.emit(ops.Remainder(), lhs, rhs)
+    return remainder if (known := constants.of(remainder)) is None else b.const(known)
 
 
 def truncated_mod(b: Builder, lhs: Value, rhs: Value, constants: ConstantValues) -> Value:
     """It has the sign of `lhs`."""
-    divisor = constants.of(rhs) if lhs.type.is_real else None
-    if divisor is None or not _tail(divisor).any():
+    if not lhs.type.is_real:
         return b.sub(lhs, b.mul(truncated_div(b, lhs, rhs), rhs))
-    size = floor_mod(b, b.emit(ops.Abs(), lhs), b.const(np.abs(divisor)), constants)
+    size = floor_mod(b, b.emit(ops.Abs(), lhs), b.emit(ops.Abs(), rhs), constants)
     return b.mul(b.emit(ops.Sign(), lhs), size)
 
 
@@ -49,12 +41,6 @@ def truncated_div(b: Builder, lhs: Value, rhs: Value) -> Value:
     if not lhs.type.is_real:
         return quotient
     return b.mul(b.emit(ops.Sign(), quotient), b.emit(ops.Floor(), b.emit(ops.Abs(), quotient)))
-
-
-def _tail(x: Array) -> Array:
-    """All but the first 12 bits. Either part times a whole number below 4096 is exact."""
-    head = (np.asarray(x, np.float32).view(np.uint32) & np.uint32(0xFFFFF000)).view(np.float32)
-    return np.asarray(x - head)
 
 
 def wrapped(b: Builder, x: Value, dtype: str) -> Value:

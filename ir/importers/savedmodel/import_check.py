@@ -133,7 +133,6 @@ def _mismatch(layer: str, truth: Array, ours: Array) -> TosaqError:
     return TosaqError(
         "import_mismatch",
         f"The imported model differs from TensorFlow, first at the layer {layer!r}: {how}. "
-        "This is a fault in tosaq, not in the model: please report it. The option "
-        "`import_check: false` skips this check, and converts the model as it was imported.",
-        {"import_check": False},
+        "This is a fault in tosaq, not in the model: please report it. Until then, write "
+        "that layer with other ops, or cut the graph before it with the option 'outputs'.",
     )

@@ -103,7 +103,7 @@ def test_every_op_is_converted_or_gone_before_lowering():
     leaves = [kind for kind in kinds if not any(kind in other.__mro__[1:] for other in kinds)]
     missing = {k for k in leaves if not (conversion_for(k, True) or conversion_for(k, False))}
     expanded = {ops.BatchNorm, ops.LogSoftmax, ops.Pow, ops.SpaceToBatch, ops.BatchToSpace}
-    assert missing == {ops.Const, ops.If, ops.While, ops.Rfft, *expanded}
+    assert missing == {ops.Const, ops.If, ops.While, ops.Remainder, ops.Rfft, *expanded}
 
 
 def test_refusals_name_every_layer_with_or_without_scales():

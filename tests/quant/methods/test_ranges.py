@@ -17,7 +17,7 @@ def test_min_max_covers_every_sample_and_no_more():
     assert planned.first.groups[0].type.real_range == pytest.approx((-1, 3), abs=0.03)
 
 
-@pytest.mark.parametrize(("reader", "most"), [(ops.Sigmoid(), 8), (ops.Tanh(), 4.5)])
+@pytest.mark.parametrize(("reader", "most"), [(ops.Erf(), 3), (ops.Tanh(), 4.5)])
 def test_a_range_ends_where_its_reader_flattens(reader, most):
     planned = Planned(
         build(lambda b, x: b.emit(reader, x), (1, 64)), lambda r, s: r.normal(0, 20, s)

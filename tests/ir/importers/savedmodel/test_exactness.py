@@ -1,5 +1,7 @@
 """Where a near miss of TensorFlow's arithmetic is another result altogether."""
 
+import re
+
 import keras
 import numpy as np
 import pytest
@@ -100,6 +102,45 @@ def test_what_int32_cannot_hold_at_run_time_is_refused(forward, tmp_path):
     assert error.code == "unsupported_ops" and "32" in error.detail
 
 
+def rolling_hash(x):
+    steps = lambda i, h: (i + 1, h * 31 + x)  # noqa: E731
+    return tf.while_loop(lambda i, h: i < tf.cast(x[0], tf.int32), steps, (0, x))[1] % 1000
+
+
+@pytest.mark.parametrize(
+    "forward",
+    [
+        lambda x: tf.gather(tf.range(1000.0), (x * 1000003 + 7) % 1000),
+        lambda x: x * 5003 // 7,
+        lambda x: tf.cast(x * x * x, tf.float32),
+        lambda x: tf.bitwise.left_shift(x, 20),
+        rolling_hash,
+    ],
+)
+def test_an_int64_that_can_outgrow_int32_is_refused_by_name(forward, tmp_path):
+    ids = {"x": integers(2, high=9, dtype="int64")}
+    error = refusal(save_function(tmp_path / "m", forward, ids))
+    assert error.code == "unsupported_ops" and "can outgrow" in error.detail
+    assert re.search(r"at '[^']*(mul|LeftShift)", error.detail)
+
+
+def test_int64_arithmetic_that_stays_small_is_kept(tmp_path):
+    def forward(x):
+        return [
+            (((x % 1000) * 1000003 + 7) % 1000 * 31 + x) % 97,
+            tf.clip_by_value(x, 0, 2000) * 1000003 % 1000,
+            tf.cast((1 - x) * -10000, tf.float32),
+            tf.cast(tf.reduce_sum(tf.tile(x, [256])), tf.float32),
+            x % (x[::-1] + 1),
+        ]
+
+    ids = {"x": integers(2, high=9, dtype="int64")}
+    path, x = save_graph(tmp_path / "m", forward, ids), np.int64([30000, 17])
+    truth = run_tensorflow(path, {"x": x[None]})
+    for name, ours in evaluate(imported(path), x=x.astype("int32")).items():
+        np.testing.assert_array_equal(ours, truth[name][0], name)
+
+
 def test_short_integers_wrap_around(tmp_path):
     def forward(x):
         short = [tf.cast(x, dtype) for dtype in (tf.int8, tf.int16, tf.uint16)]
@@ -117,6 +158,8 @@ def test_remainders_and_halves_as_far_as_the_artifact(tmp_path):
             [raw.FloorMod(x=y, y=0.1) + x * 0 for y in (x, 1.0)],
             raw.FloorMod(x=x, y=-0.1),
             raw.Mod(x=x, y=0.1),
+            raw.FloorMod(x=tf.round(x * 1e6), y=0.1),
+            raw.FloorMod(x=tf.round(x * 10), y=x[::-1] / 2),
             [
                 tf.quantization.quantize_and_dequantize_v2(x, round_mode=mode, **grid)
                 for mode in ("HALF_UP", "HALF_TO_EVEN")

@@ -42,8 +42,8 @@ def test_a_wrong_converter_is_caught_and_named(save, tmp_path, monkeypatch):
         CONVERTERS, "LeakyRelu", lambda b, x: b.emit(ops.LeakyRelu(b.attrs["alpha"] * 1.05), x)
     )
     error = failure(path)
-    assert (error.code, error.suggestion) == ("import_mismatch", {"import_check": False})
-    assert "layer 'second'" in error.detail and "import_check: false" in error.detail
+    assert (error.code, error.suggestion) == ("import_mismatch", None)
+    assert "layer 'second'" in error.detail and "import_check" not in error.detail
     assert checked(path, outputs=["first"]) > 100
 
 
