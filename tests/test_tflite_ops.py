@@ -10,7 +10,7 @@ from tosaq.runtime.artifact import Artifact
 
 FLOOR_DB = {"float32": 90, "int8": 24, "int16x8": 34}
 INT16_FLOOR_DB = 46  # LiteRT's own 16-bit tables and resizing are tens of steps off
-FAST = {"effort": "fast", "verify_samples": 0}
+FAST = {"effort": "fast", "verify_samples": 0, "stateful": False}
 
 
 def convert_and_run(made, calibration, **options):

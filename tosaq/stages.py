@@ -36,9 +36,7 @@ class Stages:
                 f"The state of {resets[:3]} is reset on every call, and the figures assume that. "
                 "If you feed this model a stream, set the option stateful."
             )
-            job.warn(
-                "state_reset" if source.takes_one_step else "state_not_carried", detail, resets[0]
-            )
+            job.warn("state_not_carried", detail, resets[0])
         return Compiler(JobSamples(job, source), self.pipeline)
 
     def _tell(self, record: PassRecord) -> None:

@@ -40,7 +40,7 @@ class ImportRequest:
     tags: Sequence[str] = ("serve",)
     input_shapes: Mapping[str, Sequence[int]] = field(default_factory=dict)
     outputs: Sequence[str] = ()
-    stateful: bool = False
+    stateful: bool | None = False  # None: where the fused recurrent layers take one step a call
     limits: Limits = field(default_factory=Limits)
     shape_from_samples: Callable[[str, OpenShape, Sequence[str]], Shape] = refuse_open_shape
     warn: Warn = lambda code, detail, layer: None

@@ -175,14 +175,13 @@ def test_a_declared_state_is_calibrated_and_judged_in_closed_loop(tmp_path):
     assert grids["state"] == grids["next"]
 
 
-def test_a_state_that_is_reset_is_named_until_it_is_carried(tmp_path):
+def test_a_layer_that_takes_one_step_carries_its_state(tmp_path):
     made = CASES["rnn"].make(tmp_path, "rnn")
     samples = [{k: np.sin(x * (i + 1)) for k, x in made.samples[0].items()} for i in range(40)]
-    reset = tosaq.quantize(made.path, samples)
-    assert "stateful" in warned(reset)["state_reset"]["detail"]
-    assert reset.report["verdict"]["grade"] != "good"
-    assert "stateful" in reset.report["verdict"]["detail"]
-    carried = tosaq.quantize(made.path, samples, {"stateful": True}, evaluation=samples)
+    reset = tosaq.quantize(made.path, samples, {"stateful": False})
+    assert "stateful" in warned(reset)["state_not_carried"]["detail"]
+    assert not reset.report["states"]
+    carried = tosaq.quantize(made.path, samples, evaluation=samples)
     (name,) = carried.report["verification"]["sqnr_db"]
     streams = (
         run_on_litert(made.path, samples, streaming=True),
@@ -190,7 +189,7 @@ def test_a_state_that_is_reset_is_named_until_it_is_carried(tmp_path):
     )
     truth = decibels(*([{"y": row[name]} for row in each] for each in streams))
     assert carried.report["verification"]["sqnr_db"][name] == pytest.approx(truth, abs=0.02)
-    assert "state_reset" not in warned(carried)
+    assert "state_not_carried" not in warned(carried)
 
 
 def test_a_savedmodels_import_is_checked_where_that_is_allowed(tmp_path):

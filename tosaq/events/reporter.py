@@ -12,7 +12,7 @@ _SECONDS_BETWEEN_PROGRESS = 0.2
 # `high` says that the result may well be wrong, whatever its figures; `low` is for the record.
 _SEVERITIES = {
     "high": (
-        *("state_reset", "preprocessing_mismatch", "inputs_saturate", "constant_data"),
+        *("preprocessing_mismatch", "inputs_saturate", "constant_data"),
         *("non_finite_output", "source_near_chance", "low_accuracy", "goal_not_met"),
         "budget_not_met",
     ),

@@ -9,7 +9,6 @@ import numpy as np
 
 from ir import ops
 from ir.graph import Graph
-from ir.loops import trip_count
 from ir.types import Array, Quantization
 from quant.prepare.channel_order import Permuted, channels_last
 from quant.prepare.interface import declare_states
@@ -54,12 +53,6 @@ class Source:
         read = [op.x.type for op in coded if isinstance(op, ops.Weighted) and op.x.type.quant]
         dtypes = [type.dtype for type in read or [op.result.type for op in coded]]
         return max(sorted(set(dtypes)), key=dtypes.count, default=None)
-
-    @property
-    def takes_one_step(self) -> bool:
-        """With no loop over a sequence, a recurrent layer can only be meant for a stream."""
-        loops = [op for op in self.imported.walk() if isinstance(op, ops.While)]
-        return all(trip_count(loop, 1) is not None for loop in loops)
 
 
 def import_model(graph: Graph, file: ModelFile) -> Counter[str]:

@@ -147,8 +147,10 @@ class Options(Strict):
     import_check: bool = Field(
         True, description="Check the import of a SavedModel against TensorFlow, where allowed."
     )
-    stateful: bool = Field(
-        False, description="Carry a fused LSTM's, RNN's or SVDF's state from call to call."
+    stateful: bool | None = Field(
+        None,
+        description="Carry a fused LSTM's, RNN's or SVDF's state from call to call. By default, "
+        "where it takes one step a call.",
     )
     check_passes: bool = Field(
         False, description="Evaluate the graph around each pass that should keep its meaning."

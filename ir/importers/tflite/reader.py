@@ -137,7 +137,7 @@ class _Reader:
             name = key[1].decode(errors="replace") or tensor.layer
             conversion.variables[key] = self._add_state(key, name, tensor)
             conversion.state_types[key] = self._states[key][1]
-        if conversion.request.stateful:
+        if self._selection.carries_state:
             for tensor in dict.fromkeys(t for op in operators for t in op.reads if t.is_variable):
                 self.scope.entries[tensor] = self._add_state(tensor, tensor.layer, tensor)
         conversion.has_started = True

@@ -30,6 +30,12 @@ def is_constant(tensor: Tensor) -> bool:
     return tensor.data is not None or tensor.is_external
 
 
+def _takes_one_step(layer: Operator) -> bool:
+    x, time = layer.reads[0], 0 if getattr(layer.options, "timeMajor", True) else 1
+    is_one_step = len(x.shape) < 3 or (x.shape[time] == 1 and time not in x.open_axes)
+    return is_one_step and not layer.name.startswith("BIDIRECTIONAL")
+
+
 class Selection:
     """`ops` holds, for each subgraph that is reached, those of its ops that are, in order."""
 
@@ -78,10 +84,19 @@ class Selection:
         )
 
     @property
+    def _recurrent_layers(self) -> list[Operator]:
+        return [op for op in self.ops[self.main] if any(t.is_variable for t in op.reads)]
+
+    @property
+    def carries_state(self) -> bool:
+        """A fused recurrent layer that takes one step a call can only be meant for a stream."""
+        asked = self._request.stateful
+        return all(map(_takes_one_step, self._recurrent_layers)) if asked is None else asked
+
+    @property
     def resets_state(self) -> list[str]:
-        """The layers, such as fused LSTMs, that start afresh on each call as `stateful` is off."""
-        keeping = (op for op in self.ops[self.main] if any(t.is_variable for t in op.reads))
-        return [] if self._request.stateful else [op.layer for op in keeping]
+        """The layers, such as fused LSTMs, that start afresh on each call."""
+        return [] if self.carries_state else [op.layer for op in self._recurrent_layers]
 
     @property
     def is_quantized(self) -> bool:

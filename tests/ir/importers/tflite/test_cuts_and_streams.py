@@ -60,6 +60,9 @@ def test_every_recurrent_layer_streams(name, tmp_path):
     assert_close(evaluate(read(made.path, stateful=True), made.samples), truth)
     assert len(tflite.select(made.path, ImportRequest()).resets_state) == 1
     assert tflite.select(made.path, ImportRequest(stateful=True)).resets_state == []
+    steps = [x.shape for x in made.samples[0].values()]
+    by_default = tflite.select(made.path, ImportRequest(stateful=None))
+    assert by_default.carries_state == all(len(shape) == 2 for shape in steps)
 
     model = on_litert(made.path)
 
