@@ -17,6 +17,7 @@ from tosaq.data.columns import BadSamples, TooLarge
 _DELIMITERS = "\t;|, "  # a tie goes to the earlier, since a comma may also be a decimal mark
 _NUMBER = re.compile(r"[-+]?(([0-9]+(\.[0-9]*|,[0-9]+)?|\.[0-9]+)(e[-+]?[0-9]+)?|nan|inf)", re.I)
 _MAYBE_THOUSANDS = re.compile(r"[-+]?[1-9][0-9]{0,2}[.,][0-9]{3}")
+_NO_TWO_INTEGERS = re.compile(r"^-0,|,0[0-9]")
 _TRUTH_VALUES = {"true": "1", "false": "0"}
 _TOTALS = ("total", "totals", "grand total", "sum", "summe")
 _FIRST_ROWS, _FIRST_CELLS = 200, 1_000_000  # how much of a file decides its layout
@@ -51,7 +52,7 @@ class TableFile:
 
     def __init__(self, path: Path, name: str | None, known: Collection[str]) -> None:
         self._path, self.name = path, name  # a lone file needs no name
-        self._delimiter = max(_DELIMITERS, key=partial(_count_numbers, _line_starts(path)))
+        self._delimiter = _find_delimiter(_line_starts(path))
         rows = self._first_rows()
         if not any(counts := [row.numbers for row in rows]):
             raise BadSamples(f"has no rows of numbers{self.where()}.")
@@ -185,6 +186,15 @@ def _lines(path: Path) -> Iterator[str]:
 
 def _line_starts(path: Path) -> list[str]:
     return [line[:2000] for line in islice(filter(str.strip, _lines(path)), _FIRST_ROWS)]
+
+
+def _find_delimiter(lines: Sequence[str]) -> str:
+    """The one that gives the most numbers. A lone column with decimal commas has none."""
+    best = max(_DELIMITERS, key=partial(_count_numbers, lines))
+    rows = [line.strip() for line in lines if _count_numbers([line], best)]
+    if best == "," and all(map(is_number, rows)) and any(map(_NO_TWO_INTEGERS.search, rows)):
+        return ";"
+    return best
 
 
 def _count_numbers(lines: Iterable[str], delimiter: str) -> int:

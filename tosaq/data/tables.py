@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 import sys
 from array import array
 from collections import Counter
@@ -22,6 +23,8 @@ from tosaq.options import Options
 
 SUFFIXES = (".csv", ".tsv")
 _LABEL_NAMES = ("label", "labels")
+_RISES = "only rises, as a time stamp does"
+_STAMP_NAME = re.compile(r"t|ts|ms|id|index|millis|seconds.*|.*time.*", re.I)
 
 
 class Tables:
@@ -95,7 +98,10 @@ class Tables:
         ((name, shape),) = shapes.items()
         chosen, layouts = self._offered(table), _layouts(shape)
         has_text = any(_holds_text(table, column) for column in chosen)
-        if has_text or len(chosen) not in layouts:
+        # A time stamp can make the columns as many as a window's rows.
+        stamps = [] if self._options.columns else [at for at in chosen if _is_stamp(table, at)]
+        fits_without = bool(stamps) and len(chosen) - len(stamps) in layouts
+        if has_text or fits_without or len(chosen) not in layouts:
             raise _misfit(table, chosen, name, shape)
         return chosen, math.prod(shape) // len(chosen), layouts[len(chosen)]
 
@@ -188,6 +194,10 @@ def _only_rises(table: TableFile, column: int) -> bool:
     return all(a <= b for a, b in pairwise(values)) and values[0] < values[-1]
 
 
+def _is_stamp(table: TableFile, column: int) -> bool:
+    return bool(_STAMP_NAME.fullmatch(table.title(column))) and _only_rises(table, column)
+
+
 def _layouts(shape: Shape) -> dict[int, bool]:
     """The numbers of columns that fit an input, and whether each has its channels first."""
     sizes = squeezed(shape)
@@ -215,13 +225,15 @@ def _misfit(table: TableFile, chosen: Sequence[int], name: str, shape: Shape) ->
         if _holds_text(table, column):
             example = next(filter(None, (row.cell(column) for row in table.first_rows)), "")
             faults[column] = f"holds text, such as {example[:40]!r}" if example else "is empty"
+        elif _is_stamp(table, column):
+            faults[column] = _RISES
     if len(chosen) - len(faults) not in layouts:
         rising = [at for at in chosen if at not in faults and _only_rises(table, at)]
-        faults |= dict.fromkeys(rising, "only rises, as a time stamp does")
+        faults |= dict.fromkeys(rising, _RISES)
     needs = [f"{n} for a window of {size // n} rows" for n in layouts if n != size]
     detail = (
         f"has the {len(chosen)} column(s) {some_of([table.title(at) for at in chosen], 12)}"
-        f"{table.where()}, and the input {name!r} of shape {shape} takes {size} of numbers"
+        f"{table.where()}, and the input {name!r} of shape {shape} takes {size}"
         f"{''.join(f', or {need}' for need in needs)}."
     )
     for column, fault in sorted(faults.items())[:5]:

@@ -74,6 +74,16 @@ def test_rows_are_the_steps_of_a_window(tmp_path):
     np.testing.assert_array_equal(values(signal), windows[..., 1])
 
 
+def test_a_time_stamp_does_not_turn_a_window(tmp_path):
+    error = refusal(tmp_path, beside("Time (s)", range(5)), (1, 4, 3))
+    assert error.suggestion == {"columns": ["x", "y", "z"]}
+
+
+def test_a_lone_column_with_decimal_commas(tmp_path):
+    assert values(bound(tmp_path, "Wert\n1,5\n-0,25\n2\n", (1, 3))).tolist() == [[1.5, -0.25, 2]]
+    assert values(bound(tmp_path, "1,5\n-1,25\n", (1, 2))).tolist() == [[1, 5], [-1, 25]]
+
+
 def test_no_window_spans_two_files_and_folders_give_labels(tmp_path):
     files = {"run/a.csv": PLAIN, "walk/a.csv": PLAIN}
     samples = bound(tmp_path, files, (1, 2, 3), "evaluation", classes=["walk", "run"])
