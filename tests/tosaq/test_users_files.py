@@ -64,6 +64,11 @@ def test_a_model_file_gives_what_keras_gives(name, format, model, folder, tmp_pa
     assert (seen.format, [each.name for each in seen.inputs]) == (format, ["x"])
 
 
+def test_inspect_asks_only_for_what_a_cut_leaves(folder):
+    seen = inspect_model(folder / "model.keras", tosaq.Options(inputs=["hidden"]))
+    assert [(each.name, each.fed_shape) for each in seen.inputs] == [("hidden", (1, 8))]
+
+
 def test_a_saved_model_pb_that_needs_its_variables_says_so(folder):
     with pytest.raises(tosaq.TosaqError, match="Send the whole folder"):
         tosaq.quantize((folder / "exported/saved_model.pb").read_bytes(), ROWS)

@@ -45,6 +45,9 @@ class SavedModel(ModelFile):
         if not graph.metadata:
             return None
         ports: dict[str, source.DeclaredType] = graph.metadata["inputs"]
+        if self.request.inputs or self.request.outputs:  # a cut takes unread inputs with it
+            args = dict(zip(ports, graph.body.args, strict=False))
+            ports = {name: ports[name] for name, arg in args.items() if arg.uses}
         return Description(
             [DeclaredInput(name, *port) for name, port in ports.items()],
             list(graph.metadata["outputs"]),

@@ -170,9 +170,8 @@ def _module_of(kind: str, claimed: str) -> str | None:
 def _layers() -> frozenset[str]:
     families = tuple(f"keras.src.layers.{family}" for family in _LAYER_FAMILIES)
     classes = inspect.getmembers(keras.layers, inspect.isclass)
-    return frozenset(name for name, each in classes if each.__module__.startswith(families)) - {
-        "Lambda"
-    }
+    names = {name for name, each in classes if each.__module__.startswith(families)}
+    return frozenset(names - {"Lambda"})
 
 
 @cache
