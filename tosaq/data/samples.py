@@ -14,7 +14,7 @@ from ir.errors import TosaqError
 from ir.importers.request import OpenShape
 from ir.limits import Limits
 from ir.types import Array, Shape
-from tosaq.data import columns, sample_files
+from tosaq.data import columns, matching, sample_files
 from tosaq.data.classes import label_by_folder, label_by_name, text_of
 from tosaq.data.columns import BadSamples, Column, Key, Note, TooLarge, some_of, squeezed
 from tosaq.data.contents import Contents, read_contents
@@ -102,19 +102,21 @@ class SampleSource:
         """`declared`, with its open dimensions as the samples have them."""
 
         def fits(input_name: str, shape: Shape) -> bool:
-            return input_name != name or _fill(declared, shape) is not None
+            return input_name != name or matching.fill(declared, shape) is not None
 
         with self._refusing():
             if not isinstance(data := self._contents.data, dict):
                 rank = len(declared or ())
                 found = data.own_shapes(rank) if isinstance(data, Tables) else data.own_shapes()
-                shapes = [shape for own in found if (shape := _fill(declared, (1, *own)))][:1]
+                shapes = [shape for own in found if (shape := matching.fill(declared, (1, *own)))][
+                    :1
+                ]
             else:
                 if self._contents.is_from_files:
                     data = sample_files.by_input(data, input_names, fits)
-                candidates = _candidates(data, name, input_names).values()
+                candidates = matching.candidates(data, name, input_names).values()
                 found = [column.shape[1:] for column in candidates]
-                filled = [_fill_from(declared, column) for column in candidates]
+                filled = [matching.fill_from(declared, column) for column in candidates]
                 shapes = [shape for shape in filled if shape is not None]
             if len(set(shapes)) != 1:
                 has = f" (its samples have the shape {found[0]})" if len(found) == 1 else ""
@@ -130,8 +132,11 @@ class SampleSource:
             if not ports:
                 raise BadSamples("has nothing to go to: the model has no inputs.")
             arrays, notes = self._arrays(ports)
-            keys = _assign(arrays, ports)
-            bound = [(port, _fit(arrays[key], port)) for port, key in zip(ports, keys, strict=True)]
+            keys = matching.assign(arrays, {port.name: port.shape for port in ports})
+            bound = [
+                (port, matching.fit(arrays[key], port.name, port.shape))
+                for port, key in zip(ports, keys, strict=True)
+            ]
             counts = {port.name: column.shape[0] for port, column in bound}
             if len(set(counts.values())) > 1:
                 raise BadSamples(f"needs as many samples for each input, but has {counts}.")
@@ -242,84 +247,3 @@ def require_one_rate(calibration: SampleSource | None, evaluation: SampleSource 
             "Set the option sample_rate to the rate that the model was trained at.",
             {"sample_rate": first},
         )
-
-
-def _candidates(arrays: dict[Key, Column], name: str, names: Sequence[str]) -> dict[Key, Column]:
-    """The arrays that could be meant for an input: more than one only if none has a name."""
-    if name in arrays:
-        arrays[name].require_numbers(name)
-        return {name: arrays[name]}
-    data = {key: column for key, column in arrays.items() if key != "labels"}
-    data = {key: column for key, column in data.items() if column.holds_numbers} or data
-    for key, column in data.items():
-        column.require_numbers(key)
-    is_unnamed = all(isinstance(key, int) for key in data)
-    if len(data) == len(names) and (is_unnamed or len(names) == 1):
-        return data
-    found = f"{len(data)} unnamed array(s)" if data and is_unnamed else str(list(arrays)[:12])
-    raise BadSamples(
-        f"has no array for the input {name!r}: it holds {found}. Inputs bind by name, so give a "
-        f".npz or dicts with the keys {list(names)}, and any class ids as 'labels'. Files that "
-        "each hold one sample need the input's shape and, for several inputs, a folder for each."
-    )
-
-
-def _assign(arrays: dict[Key, Column], ports: Sequence[Port]) -> list[Key]:
-    """Each port's array. Unnamed ones bind only where their shapes leave no choice."""
-    names = [port.name for port in ports]
-    keys: list[Key] = []
-    for port in ports:
-        found = _candidates(arrays, port.name, names)
-        if len(found) > 1:
-            found = {key: column for key, column in found.items() if _fitted(column, port.shape)}
-        if len(found) != 1 or found.keys() & set(keys):
-            raise BadSamples(
-                f"is lists of arrays, whose shapes do not tell which is the input {port.name!r} "
-                f"of shape {port.shape}. Converters reorder inputs, so positions cannot be "
-                f"trusted: yield dicts with the keys {names}."
-            )
-        keys += found
-    return keys
-
-
-def _fill(declared: OpenShape, found: Shape) -> Shape | None:
-    if declared is None:
-        return found
-    for shape in (found, (1, *found), *([found[1:]] if found[:1] == (1,) else [])):
-        if len(shape) == len(declared) and all(
-            known in (None, size) for known, size in zip(declared, shape, strict=True)
-        ):
-            return shape
-    return None
-
-
-def _fill_from(declared: OpenShape, column: Column) -> Shape | None:
-    shape = _fill(declared, column.shape[1:])
-    if shape is None and column.batch > 1:
-        return _fill(declared, column.shape[2:])
-    return shape
-
-
-def _fitted(column: Column, shape: Shape) -> Column | None:
-    """Axes of 1 move no value, so samples may have or lack them."""
-    if column.shape and squeezed(column.shape[1:]) == squeezed(shape):
-        return column
-    if column.batch > 1 and (1, *column.shape[2:]) == shape:
-        return column.unbatched()
-    return None
-
-
-def _fit(column: Column, port: Port) -> Column:
-    if fitted := _fitted(column, port.shape):
-        return fitted
-    sample = port.shape[1:] if port.shape[:1] == (1,) else port.shape
-    if squeezed(column.shape) == squeezed(port.shape):
-        hint = "This looks like one sample: stack several on a new first axis."
-    elif sorted(squeezed(column.shape[1:])) == sorted(squeezed(port.shape)):
-        hint = "The axes seem to be in another order: transpose them."
-    else:
-        hint = "Axis 0 counts the samples."
-    raise BadSamples(
-        f"has the shape {column.shape} for the input {port.name!r}, which needs "
-        f"({', '.join(map(str, ('N', *sample)))}). {hint}"
-    )
