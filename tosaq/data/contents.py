@@ -17,7 +17,7 @@ from tosaq.data.tables import Tables
 from tosaq.options import Options
 
 _NPY = b"\x93NUMPY"
-_MOST_PLOTS = 8  # so few images beside other data are figures, unless `preprocess` is set
+_FEW = 8
 _EXPECTED = "Send .npy, .npz, CSV, WAV, JPEG or PNG: one file, or a folder or archive of them."
 
 
@@ -98,21 +98,9 @@ class _Files:
         return None if arrays is None else Contents(arrays, is_from_files=True)
 
     def _read_folder(self, root: Path) -> Contents:
-        """The kind of file that it has most of. A tie goes to arrays, then images, then sound."""
         files, passed_over = archives.walk(root)
         names = {path: path.relative_to(root).as_posix() for path in files + passed_over}
-        npz = [file for file in files if file.suffix == ".npz"]
-        kinds = {
-            "arrays": [file for file in files if file.suffix == ".npy" or _is_npy(file)],
-            ".npz": npz if len(npz) == 1 else [],
-            "images": [file for file in files if is_image(file)],
-            "sound": [file for file in files if is_sound(file)],
-            "tables": [file for file in files if file.suffix.lower() in tables.SUFFIXES],
-        }
-        has_others = any(used for kind, used in kinds.items() if kind != "images")
-        if has_others and self.options.preprocess is None and len(kinds["images"]) <= _MOST_PLOTS:
-            del kinds["images"]
-        kind, used = max(kinds.items(), key=lambda each: len(each[1]))
+        kind, used = self._choose_kind(files)
         ordered = [names[file] for file in used]
         if not used or kind == ".npz":
             used = used or files
@@ -137,6 +125,31 @@ class _Files:
             f"is {len(used)} file(s) of {kind}. These others are left out: {some_of(left_out)}."
         )
         return replace(contents, notes=[("files_left_out", detail)])
+
+    def _choose_kind(self, files: list[Path]) -> tuple[str, list[Path]]:
+        """The kind with the most files, unless those are likely to be a few plots or logs."""
+        npz = [file for file in files if file.suffix == ".npz"]
+        kinds = {
+            "images": [file for file in files if is_image(file)],
+            "arrays": [file for file in files if file.suffix == ".npy" or _is_npy(file)],
+            ".npz": npz if len(npz) == 1 else [],
+            "sound": [file for file in files if is_sound(file)],
+            "tables": [file for file in files if file.suffix.lower() in tables.SUFFIXES],
+        }
+
+        def rank(kind: str) -> tuple[int, int]:
+            count = len(kinds[kind])
+            if not count:
+                return 0, 0
+            if kind == "images" and self.options.preprocess is None:
+                return (3 if count > _FEW else 1), count
+            if kind in ("sound", "tables"):
+                is_about_images = self.options.preprocess is not None and bool(kinds["images"])
+                return (3 if count > _FEW and not is_about_images else 2), count
+            return 3, count
+
+        kind = max(kinds, key=rank)
+        return kind, kinds[kind]
 
     def _images(self, root: Path, names: list[str]) -> Contents:
         return Contents(Images(root, names, self.options.preprocess, self.limits))

@@ -21,9 +21,9 @@ def beside(name, cells, text=PLAIN):
     return "".join(f"{cell},{line}\n" for cell, line in lines)
 
 
-def by_numpy(**how):
+def by_numpy(save=np.savetxt, **how):
     file = io.BytesIO()
-    np.savetxt(file, ROWS, **how)
+    save(file, ROWS, **how)
     return file.getvalue()
 
 
@@ -55,7 +55,8 @@ FORMS = {
     "savetxt with a header": by_numpy(delimiter=",", header="x,y,z"),
     "gzip": gzip.compress(PLAIN.encode()),
     "a folder": {"10.csv": "z,x,y\n2.5,1,2\n", "2.CSV": PLAIN.removesuffix("1,2,2.5\n")},
-    "beside a plot": {"a.csv": PLAIN, "loss.png": b"\x89PNG"},
+    "beside plots": {"a.csv": PLAIN, "loss.png": b"\x89PNG", "top1.png": b"\x89PNG"},
+    "logs beside an array": {"a.csv": "1,2,3", "b.csv": "4,5,6", "x.npy": by_numpy(np.save)},
 }
 
 
