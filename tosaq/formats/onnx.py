@@ -43,6 +43,7 @@ class OnnxFile(ModelFile):
         "stateful": "an ONNX file's states are ports, which the option states declares",
         "tags": "an ONNX file has none",
     }
+    yields_to_others = True
     runtime_name = "ONNX Runtime"
     _runtime: RuntimeModel | None = None
 

@@ -72,7 +72,7 @@ def refusal(source, scratch, **limits):
         under("../../outside/"),
         under("/absolute/"),
         under("m/") | under("__MACOSX/m/") | {"m/._saved_model.pb": b"x", "notes.txt": b"hi"},
-        under("m/") | {"source.h5": H5, "frozen.pb": FROZEN},
+        under("m/") | {"source.h5": H5, "frozen.pb": FROZEN, "m.onnx": b"\x08\x08\x12\x07pytorch"},
         under("m/") | {"m/assets/old.tflite": TFLITE, "z.npz": zipped({"x.npy": b""})},
     ],
 )
