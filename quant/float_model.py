@@ -72,6 +72,18 @@ def logits_of(graph: Graph) -> dict[str, Value]:
     return found
 
 
+def classifies(graph: Graph) -> bool:
+    """Whether its one output is a class id, or one row of probabilities or logits."""
+    value, *others = results_of(graph).values()
+    if others or sum(size > 1 for size in value.shape) > 1:
+        return False
+    while isinstance(op := value.op, ops.Reshape | ops.Requantize | ops.Cast | ops.Add):
+        value = op.operands[0]
+    if isinstance(op, ops.Weighted):  # an autoencoder's last layer gives as much as it was fed
+        return not op.clamp and 1 < value.type.size < graph.body.args[0].type.size
+    return isinstance(op, ops.Softmax | ops.LogSoftmax | ops.ArgMax)
+
+
 def _spread_own_type(group: list[Value]) -> bool:
     """Gives a whole group the type that one of its values came with, if any did."""
     type = next((value.type for value in group if value.type.quant), None)

@@ -25,10 +25,12 @@ from tosaq.formats import open_model
 from tosaq.formats.locate import locate_model
 from tosaq.options import Options, check_goal, parse_options
 from tosaq.pipeline import registry
+from tosaq.report.advice import Adviser
 from tosaq.report.budget import Curve, budget_section
 from tosaq.report.goal import goal_section
 from tosaq.report.idle_options import warn_about_idle_options
 from tosaq.report.layers import layers_section
+from tosaq.report.remedies import remedies_section
 from tosaq.report.tools import FORMAT_VERSION, tool_versions
 from tosaq.report.verdict import verdict
 from tosaq.report.verification import Verifier
@@ -91,7 +93,7 @@ def _run(stages: Stages) -> Result:
     choice = choose(planning, stages.pipeline, stages.runner)
 
     built = compiler.build(choice.candidate, stages.runner)
-    warn_about_idle_options(built.context, planning.is_measured)
+    warn_about_idle_options(built.context, is_measured := planning.is_measured)
     del planning
     compiler.forget()
     free_dead_graphs(source.graph)  # verification needs the memory of the float weights
@@ -100,6 +102,9 @@ def _run(stages: Stages) -> Result:
 
     # Before the text, which is twice the weights' size, so that their memory does not add up.
     verification, scores = verifier.verify(built)
+    adviser = Adviser(verifier, stages.pipeline, verification)
+    advice = adviser.advice() if is_measured else []
+    findings = adviser.confirmed(choice.findings, bool(choice.remedies))
     share, reached = int16_share(built.quantized), None
     if goal and scores:
         are_unseen = bool(samples.splits.unseen)
@@ -132,14 +137,15 @@ def _run(stages: Stages) -> Result:
         **built.ports,
         "front_end": samples.front_end.section if samples.front_end else None,
         "verification": verification,
+        "remedies": remedies_section(choice),
         "goal": reached,
         "budget": budget_section(curve, built, product.costs) if curve else None,
         **{name: package.sections.get(name) for kind in BACKENDS for name in kind.sections},
-        "layers": layers_section(built.quantized, choice.findings, product.costs),
+        "layers": layers_section(built.quantized, findings, product.costs),
         "warnings": job.reporter.warnings,
         "passes": stages.records,
         "artifacts": dict(job.reporter.digests),
     }
-    report["verdict"] = verdict(report)
+    report["verdict"] = verdict(report, advice)
     publish("report.json", json.dumps(report, allow_nan=False).encode())
     return Result(job.reporter.artifacts, report)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from types import UnionType
 
 import numpy as np
 
@@ -29,6 +30,13 @@ class Part:
 
 def parts_of(graph: Graph) -> list[Part]:
     return [part for name, value in results_of(graph).items() for part in _parts(name, value)]
+
+
+def made_by(output: Value, kinds: type | UnionType) -> Array:
+    """For each element, whether an op of those kinds makes it."""
+    sources: list[Value] = []
+    labels = _label(output, sources)
+    return np.asarray(np.array([isinstance(source.op, kinds) for source in sources])[labels])
 
 
 def _parts(output: str, value: Value) -> Iterator[Part]:

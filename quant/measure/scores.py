@@ -12,6 +12,8 @@ from quant.measure.parts import Part
 
 MOST_DB = 120.0  # about what float32 itself holds
 ONE_SIDED, TWO_SIDED = 1.645, 1.96  # standard errors for 95%
+LEAST_FOR_A_SHARE = 30  # samples; from fewer, a percentage's interval is over 30 points wide
+GOOD_AGREEMENT = 90  # percent of the samples, on which a classifier keeps its class
 _LEAST_SPREAD = 1.0  # of the noise; a handful that happen to agree prove little
 _UNLIKE_POWER = 16  # a part with a quarter of another's size has two bits fewer
 

@@ -121,7 +121,7 @@ def judged(path, result, count=24):
 
 def convert(path, samples=None, on_event=None, **chosen):
     given = images(48) if samples is None else samples
-    return tosaq.quantize(path, given, {"verify_samples": 4} | chosen, on_event)
+    return tosaq.quantize(path, given, {"scheme": "int8", "verify_samples": 4} | chosen, on_event)
 
 
 def warned(result):

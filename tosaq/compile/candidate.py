@@ -1,7 +1,7 @@
 """Every setting that changes the converted model, as plain data."""
 
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Any, Literal
 
 from quant.effort import EFFORTS, Recipe, recipe_for
 from quant.methods.equalization import EqualizeChannels
@@ -23,6 +23,9 @@ class Preparation:
     # These two buy accuracy with more ops, where the target does not mind those.
     splits_probabilities: bool
     adds_scalable_copies: bool
+    glitches: tuple[int, ...] = ()  # the calibration samples that nothing learns from
+    wide_inputs: bool = False
+    wide_outputs: bool = False
 
 
 @dataclass(frozen=True)
@@ -39,6 +42,8 @@ class Widths:
 
     rules: tuple[Rule, ...]
     weight_bits: int
+    wide_outputs: bool = False
+    wide_states: bool = False
     made_for_int16: frozenset[str] = frozenset()  # as the scheme int16x8 would make these
 
 
@@ -63,7 +68,11 @@ class Candidate:
         options, recipe = job.options, recipe_for(demands_of(job))
         equalizes = any(isinstance(method, EqualizeChannels) for method in recipe)
         return cls(
-            Preparation(options.scheme, options.effort != "fast", equalizes),
+            Preparation(
+                "int8" if options.scheme == "auto" else options.scheme,
+                options.effort != "fast",
+                equalizes,
+            ),
             # A goal must be met on new samples, so those that it is sought on stay unseen.
             Learning(EFFORTS[options.effort].seconds_of_statistics, sees_select=not job.has_goal),
             Widths(tuple(options.rules), options.weight_bits),
@@ -76,6 +85,16 @@ class Candidate:
     @property
     def is_integer(self) -> bool:
         return self.preparation.scheme != "float32"
+
+    @property
+    def method_names(self) -> list[str]:
+        return [method.name for method in self.recipe]
+
+    def prepared_with(self, **changes: Any) -> "Candidate":
+        return replace(self, preparation=replace(self.preparation, **changes))
+
+    def with_widths(self, **changes: Any) -> "Candidate":
+        return replace(self, widths=replace(self.widths, **changes))
 
     def until(self, priority: int) -> "Candidate":
         """With only the methods up to that priority."""

@@ -78,8 +78,8 @@ class Compiler:
         return self._reuse(("model", candidate.preparation), lambda: FloatModel(graph))
 
     def statistics(self, candidate: Candidate) -> Statistics:
-        model, learning, splits = self.model(candidate), candidate.learning, self.samples.splits
-        fit = self.samples.as_prepared(splits.learnable if learning.sees_select else splits.fit)
+        model, learning = self.model(candidate), candidate.learning
+        fit = self.context(candidate, None).learned_from
         return self._reuse(
             (candidate.preparation, learning),
             lambda: Statistics(model, fit, self.samples.workers, learning.seconds),
@@ -91,7 +91,7 @@ class Compiler:
 
         def calibrate() -> tuple[Plan, list[Note]]:
             notes: list[Note] = []
-            first = Plan(self._policy(candidate))
+            first = Plan(self.policy(candidate))
             plan = min_max(statistics.model, statistics, first, lambda *note: notes.append(note))
             if widths.made_for_int16:
                 plan = plan.retyped(dict.fromkeys(widths.made_for_int16, "int16"))
@@ -141,13 +141,15 @@ class Compiler:
         made: Made = self._made[key]
         return made
 
-    def _policy(self, candidate: Candidate) -> Policy:
+    def policy(self, candidate: Candidate) -> Policy:
         rules = [rule.model_dump(exclude_none=True) for rule in candidate.widths.rules]
         return Policy(
             "int16" if candidate.preparation.scheme == "int16x8" else self.source.dtype or "int8",
             resolve_rules(self.prepared(candidate), rules),
             candidate.backend.target.capabilities,
             candidate.widths.weight_bits,
+            wide_outputs=candidate.widths.wide_outputs,
+            wide_states=candidate.widths.wide_states,
         )
 
     def _revisions(self, candidate: Candidate) -> Iterator[tuple[Hashable, Callable[[Plan], Plan]]]:

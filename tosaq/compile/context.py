@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from ir.importers.request import Warn
+from quant.measure.samples import Subset
 from quant.plan.plan import Plan
 from tosaq.compile.candidate import Candidate
 from tosaq.compile.samples import JobSamples
@@ -29,3 +30,10 @@ class PassContext:
     @property
     def options(self) -> Options:
         return self.samples.job.options
+
+    @property
+    def learned_from(self) -> Subset:
+        """The candidate's samples, as the prepared graph takes them."""
+        splits, candidate = self.samples.splits, self.candidate
+        rows = splits.learnable if candidate.learning.sees_select else splits.fit
+        return self.samples.as_prepared(rows.without(candidate.preparation.glitches))

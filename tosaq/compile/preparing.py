@@ -13,6 +13,8 @@ from quant.prepare.lift import lift
 from quant.prepare.prepare_lifting import prepare_lifting
 from quant.prepare.scalable_copies import add_scalable_copies
 from quant.prepare.trained import keep_trained_ranges
+from quant.prepare.wide_inputs import widen_inputs
+from quant.prepare.wide_outputs import widen_outputs
 from tosaq.compile.context import PassContext
 from tosaq.formats.source import shape_ports
 
@@ -49,7 +51,12 @@ def lift_units(graph: Graph, context: PassContext) -> Counter[str]:
     """Makes norms, masked softmax and pointwise chains single units, each rounded once."""
     preparation, backend = context.candidate.preparation, context.candidate.backend
     is_narrow = preparation.scheme == "int8" and not context.source.dtype
-    counts = lift(graph, narrow=is_narrow)
+    counts = Counter[str]()
+    if preparation.wide_inputs:
+        counts += widen_inputs(graph, context.learned_from, backend.target.capabilities)
+    if preparation.wide_outputs:
+        counts += widen_outputs(graph, context.learned_from)
+    counts += lift(graph, narrow=is_narrow)
     if is_narrow and backend.target.capabilities.keeps_formulas_wide:
         if preparation.splits_probabilities:
             counts += apply_rules(graph, [split_probabilities])

@@ -14,6 +14,7 @@ LEAST_FOR_A_GRADE = 8  # from fewer, one odd sample decides the figure
 _USUALLY_HELD_OUT = 32  # these give a typical output's SQNR to about a decibel
 _LEAST_TO_SPLIT, _MOST_HELD_OUT = 6, 200  # two can be spared of six; 200 give a narrow margin
 _LEAST_TO_SELECT = 12  # so that three are left to choose by
+_GLITCH = 8  # times the peak of nearly all other samples: three of int8's bits
 _RANDOM_SAMPLES, _RANDOM_BYTES = 16, 1 << 24
 
 
@@ -76,7 +77,28 @@ def split_samples(
     if len(calibration) < _LEAST_TO_SPLIT:
         return Splits(calibration, Subset(), _some(calibration, wanted), "calibration")
     rest, verdict = _set_aside(calibration, _held_out_count(len(calibration), wanted))
-    return Splits(*_fit_and_select(rest), verdict, "held_out")
+    glitches = _glitches(verdict)
+    rest = replace(rest, rows=glitches + rest.rows)
+    return Splits(*_fit_and_select(rest), verdict.without(glitches), "held_out")
+
+
+def _glitches(held_out: Subset) -> tuple[int, ...]:
+    """They go back to calibration, where a warning or a remedy names them.
+
+    Otherwise the luck of the split would decide whether a glitch spoils the ranges or the figure.
+    """
+    if held_out.states or len(held_out) <= LEAST_FOR_A_GRADE:
+        return ()
+    peaks = input_peaks(held_out)
+    usual = np.sort(peaks, 1)[:, -1 - max(len(held_out) // _USUALLY_HELD_OUT, 1), None]
+    is_far = ((peaks > _GLITCH * usual) & (usual > 0)).any(0)
+    return tuple(np.array(held_out.rows)[is_far].tolist())
+
+
+def input_peaks(samples: Subset) -> Array:
+    """[input, sample]. Ids have no range to pass."""
+    rows = (samples.source[row] for row in samples.rows)
+    return np.array([[np.abs(x).max() if x.dtype.kind == "f" else 0 for x in s] for s in rows]).T
 
 
 def _held_out_count(total: int, wanted: int | None) -> int:

@@ -39,7 +39,6 @@ class OnnxFile(ModelFile):
     clean_up = TfliteFile.clean_up
     supported_ops: ClassVar[Mapping[str, Sequence[str]]] = {"onnx": onnx.SUPPORTED_OPS}
     idle_options: ClassVar[Mapping[str, str]] = {
-        "import_check": "an ONNX file is compared with ONNX Runtime anyway",
         "stateful": "an ONNX file's states are ports, which the option states declares",
         "tags": "an ONNX file has none",
     }

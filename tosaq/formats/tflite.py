@@ -25,7 +25,6 @@ class TfliteFile(ModelFile):
     )
     supported_ops: ClassVar[Mapping[str, Sequence[str]]] = {"tflite": tflite.SUPPORTED_OPS}
     idle_options: ClassVar[Mapping[str, str]] = {
-        "import_check": "a .tflite is compared with LiteRT anyway",
         "tags": "a .tflite has none",
     }
     runtime_name = "LiteRT"

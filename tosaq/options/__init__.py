@@ -71,9 +71,9 @@ class StatePair(Strict):
 class Options(Strict):
     """Everything that a user can ask of a job."""
 
-    scheme: Literal["int8", "int16x8", "float32"] = Field(
-        "int8",
-        description="Activation type. float32 only lowers. Quantized files keep their codes.",
+    scheme: Literal["auto", "int8", "int16x8", "float32"] = Field(
+        "auto",
+        description="auto is int8, with remedies where that is not good. float32 only lowers.",
     )
     effort: Literal["balanced", "fast", "best"] = Field(
         "balanced",
@@ -142,10 +142,10 @@ class Options(Strict):
     )
     verify_samples: Literal["auto"] | Annotated[int, Field(ge=0)] = Field(
         "auto",
-        description="Samples to judge on: all the evaluation data, or else 32 or more; 0 skips.",
+        description="Samples to judge on: all the evaluation data, or else some held out; 0 skips.",
     )
     import_check: bool = Field(
-        True, description="Check the import of a SavedModel against TensorFlow, where allowed."
+        True, description="Check the import against the format's own runtime, where allowed."
     )
     stateful: bool | None = Field(
         None,

@@ -28,7 +28,7 @@ class Curve:
     def add(self, point: Point, model: Artifact) -> None:
         shown: dict[str, Any] = {"sqnr_db": None, "top1": None}
         if self.verifier.samples:
-            scores = self.verifier.scores(model)
+            scores = self.verifier.judge(model).scores
             shown["sqnr_db"] = round(scores.worst_db, 2)
             shown["top1"] = None if scores.right is None else round(scores.top1[1], 2)
         self.points[point] = shown | point.costs.figures() | {"options": _options(point)}

@@ -1,23 +1,30 @@
 """The figures in the report's `verification`, and the warnings that follow from them."""
 
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 from typing import Any
 
-from ir import ops
 from ir.graph import Graph
-from quant.float_model import results_of
-from quant.measure.scores import Scores, wilson_interval
+from quant.float_model import classifies, results_of
+from quant.measure.fidelity import Fidelity, Measure
+from quant.measure.scores import LEAST_FOR_A_SHARE, Scores, wilson_interval
 from tosaq.compile.job import Job
 
 LOW_DB = 10  # the error is then a third of the signal
-LEAST_FOR_A_SHARE = 30  # from fewer, a percentage's interval is over 30 points wide
 
 
-def figures(job: Job, graph: Graph, scores: Scores | None) -> dict[str, Any]:
+@dataclass(frozen=True)
+class Judgement:
+    scores: Scores
+    fidelity: Fidelity
+
+
+def figures(job: Job, graph: Graph, judgement: Judgement | None) -> dict[str, Any]:
     found: dict[str, Any] = {"sqnr_db": {}, "sqnr_interval_db": {}, "parts": {}, "identical": []}
-    found |= {"worst": None, "agreement": None, "top1": None}
-    if scores is None:
+    found |= {"column_sqnr_db": {}, "typical_sqnr_db": {}, "unraised": [], "padding_mask": None}
+    found |= {"worst": None, "weakest": None, "agreement": None, "top1": None}
+    if judgement is None:
         return found
+    scores = judgement.scores
     decibels, intervals = scores.sqnr_db.round(2).tolist(), scores.interval_db().round(2).tolist()
     for place, column in enumerate(scores.columns):
         figure = {"sqnr_db": decibels[place]}
@@ -32,24 +39,33 @@ def figures(job: Job, graph: Graph, scores: Scores | None) -> dict[str, Any]:
         if place == scores.worst:
             part_name = column.part.name if column.part else None
             found["worst"] = {"output": column.output, "part": part_name} | figure
-        if decibels[place] < LOW_DB:
-            detail = f"{column} is only {decibels[place]:.1f} dB from the source model's."
-            job.warn("low_accuracy", detail[0].upper() + detail[1:], column.output)
-    if scores.right is not None or _classifies(graph):
+    if scores.right is not None or classifies(graph):
         found |= _class_figures(job, graph, scores)
-    return found
+    return found | _fidelity_figures(job, judgement.fidelity)
 
 
-def _classifies(graph: Graph) -> bool:
-    """Whether its one output is a class id, or one row of probabilities or logits."""
-    value, *others = results_of(graph).values()
-    if others or sum(size > 1 for size in value.shape) > 1:
-        return False
-    while isinstance(op := value.op, ops.Reshape | ops.Requantize | ops.Cast | ops.Add):
-        value = op.operands[0]
-    if isinstance(op, ops.Weighted):  # an autoencoder's last layer gives as much as it was fed
-        return not op.clamp and 1 < value.type.size < graph.body.args[0].type.size
-    return isinstance(op, ops.Softmax | ops.LogSoftmax | ops.ArgMax)
+def _fidelity_figures(job: Job, fidelity: Fidelity) -> dict[str, Any]:
+    def by_output(measure: Measure) -> dict[str, float]:
+        found = sorted(fidelity.figures, key=lambda each: -each.sqnr_db)  # the lowest stays
+        return {f.column.output: round(f.sqnr_db, 2) for f in found if f.measure == measure}
+
+    # Any figure under the lower limit decides, whatever its measure's upper one.
+    weakest = fidelity.lowest if fidelity.lowest.sqnr_db < LOW_DB else fidelity.weakest
+    if weakest.sqnr_db < LOW_DB:
+        job.warn("low_accuracy", f"Against the source model, {weakest}.", weakest.column.output)
+    return {
+        "column_sqnr_db": by_output("column"),
+        "typical_sqnr_db": by_output("typical"),
+        "unraised": [*map(str, fidelity.unraised)],
+        "padding_mask": fidelity.gauge.mask,
+        "weakest": {
+            "output": weakest.column.output,
+            "part": weakest.column.part.name if weakest.column.part else None,
+            "measure": weakest.measure,
+            "column": weakest.index,
+            "sqnr_db": round(weakest.sqnr_db, 2),
+        },
+    }
 
 
 def _class_figures(job: Job, graph: Graph, scores: Scores) -> dict[str, Any]:

@@ -9,16 +9,16 @@ from typing import Any
 import numpy as np
 
 from ir.types import Array
-from quant.float_model import results_of
-from quant.measure.parts import parts_of
+from quant.measure.fidelity import Fidelity, Reading
 from quant.measure.samples import Subset, fed_names
-from quant.measure.scores import Comparison, Scores, columns_of
+from quant.measure.scores import Comparison, Scores
 from tosaq.compile.compiler import Built
 from tosaq.compile.job import Job
 from tosaq.compile.samples import JobSamples
+from tosaq.data.splits import input_peaks
 from tosaq.formats.reference import IMPORTED_GRAPH, Reference
 from tosaq.report.confirmation import confirm
-from tosaq.report.figures import figures
+from tosaq.report.figures import Judgement, figures
 from tosaq.runtime.artifact import Arrays, Artifact
 from tosaq.runtime.comparing import compare_on
 
@@ -46,21 +46,22 @@ class Verifier:
         job = self.job
         return Reference(self.data.source, self.samples, job.warn, job.backend.runs_on_litert)
 
-    def scores(self, artifact: Artifact) -> Scores:
-        graph, labels, truth = (
-            self.data.source.graph,
-            self.data.splits.labels,
-            self._reference.truth,
-        )
-        columns = columns_of(results_of(graph), parts_of(graph))
+    def judge(self, artifact: Artifact) -> Judgement:
+        gauge, samples, labels = self.data.gauge, self.samples, self.data.splits.labels
+        truth = self._reference.truth
 
-        def compare(row: int, found: Arrays) -> Comparison:
+        def compare(row: int, found: Arrays) -> tuple[Comparison, Reading]:
             wanted = truth(row)
             self._non_finite.update(k for k, x in wanted.items() if not np.isfinite(x).all())
-            return Comparison.of(wanted, found, columns)
+            reading = gauge.read(wanted, found, samples.source, row)
+            return Comparison.of(wanted, found, gauge.columns), reading
 
-        rows = compare_on(self.samples, artifact, compare, self.data.workers, "verify")
-        return Scores(columns, rows, None if labels is None else labels[list(self.samples.rows)])
+        rows = compare_on(samples, artifact, compare, self.job.workers, "verify")
+        known = None if labels is None else labels[list(samples.rows)]
+        return Judgement(
+            Scores(gauge.columns, [row[0] for row in rows], known),
+            Fidelity(gauge, [row[1] for row in rows]),
+        )
 
     def verify(self, built: Built) -> tuple[dict[str, Any], Scores | None]:
         """The report's `verification`, and the scores behind it."""
@@ -84,13 +85,20 @@ class Verifier:
             confirmed = beside.submit(confirm, built.tosa, first, is_integer)
             if self.data.workers.threads() == 1:  # there is no core, or no memory, for both
                 confirmed.result()
-            if section["reference"] == IMPORTED_GRAPH and job.options.import_check:
-                job.reporter.progress("check-import", 0, 1)
-                section["import_check"] = self._reference.check_import()
-            scores = self.scores(built.model)
+            if is_own_import := section["reference"] == IMPORTED_GRAPH:
+                section["import_check"] = self._check_import()
+            judgement = self.judge(built.model)
             confirmed.result()
+        if not is_own_import and judgement.fidelity.weakest.spare_db < 0:  # is our import to blame?
+            section["import_check"] = self._check_import()
         self._warn_about_samples()
-        return section | figures(job, source.graph, scores), scores
+        return section | figures(job, source.graph, judgement), judgement.scores
+
+    def _check_import(self) -> dict[str, float] | None:
+        if not self.job.options.import_check:
+            return None
+        self.job.reporter.progress("check-import", 0, 1)
+        return self._reference.check_import()
 
     def _warn_about_samples(self) -> None:
         job, splits = self.job, self.data.splits
@@ -106,7 +114,9 @@ class Verifier:
             job.warn("fewer_samples_judged", f"{detail} Send more, or evaluation data.")
         if splits.verdict_data != "evaluation" or not splits.fit:
             return
-        seen, unseen = (_peaks(each) for each in (splits.fit, self.samples))
+        seen, unseen = (
+            input_peaks(each.first(_SAMPLES_FOR_PEAKS)) for each in (splits.fit, self.samples)
+        )
         names = fed_names(self.data.source.graph)
         for name, reach, peaks in zip(names, seen.max(1), unseen, strict=True):
             if np.mean(peaks > _SATURATING_REACH * reach) >= _SATURATING_SHARE:
@@ -126,9 +136,3 @@ def _digest(samples: Subset, labels: Array | None) -> str:
     if labels is not None:
         digest.update(labels[rows].astype(np.int64).tobytes())
     return digest.hexdigest()
-
-
-def _peaks(samples: Subset) -> Array:
-    """[input, sample], of the first samples. Ids have no range to pass."""
-    some = (samples.source[row] for row in samples.rows[:_SAMPLES_FOR_PEAKS])
-    return np.array([[np.abs(x).max() * (x.dtype.kind == "f") for x in each] for each in some]).T

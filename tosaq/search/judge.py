@@ -5,6 +5,7 @@ from functools import cached_property
 
 from quant.float_model import logits_of, results_of
 from quant.measure.cost import Cost
+from quant.measure.fidelity import Fidelity, Reading
 from quant.measure.parts import parts_of
 from quant.measure.runner import Runner
 from quant.measure.samples import Subset
@@ -24,6 +25,7 @@ class _Row:
 
     plain: Comparison
     soft: Comparison
+    reading: Reading
 
 
 class Judge:
@@ -53,17 +55,22 @@ class Judge:
         """They rank candidates from fewer samples, but such a figure is not for users."""
         return Scores(self._soft_columns, [row.soft for row in self._run(candidate, samples)])
 
+    def fidelity(self, candidate: Candidate, samples: Subset) -> Fidelity:
+        readings = [row.reading for row in self._run(candidate, samples)]
+        return Fidelity(self.compiler.samples.gauge, readings)
+
     def _run(self, candidate: Candidate, samples: Subset) -> list[_Row]:
-        known = self._rows.setdefault(candidate, {})
+        known, data = self._rows.setdefault(candidate, {}), self.compiler.samples
         missing = replace(samples, rows=tuple(row for row in samples.rows if row not in known))
 
         def compare(row: int, found: Arrays) -> _Row:
             truth = self._truth(samples, row)
-            plain = Comparison.of(truth, found, self._columns)
-            if not self._softmaxes:
-                return _Row(plain, plain)
-            soft = Comparison.of(self._soften(truth), self._soften(found), self._soft_columns)
-            return _Row(plain, soft)
+            plain = soft = Comparison.of(truth, found, self._columns)
+            if self._softmaxes:
+                soft = Comparison.of(self._soften(truth), self._soften(found), self._soft_columns)
+            return _Row(
+                plain, soft, data.gauge.read(truth, found, data.splits.searched.source, row)
+            )
 
         if missing:
             built = self.compiler.build(replace(candidate, exposes_logits=True))

@@ -1,6 +1,6 @@
 """The passes that revise a job's candidate. Docstrings are what users read of a pass."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any
@@ -22,6 +22,8 @@ from tosaq.search import diagnosis, recipes
 from tosaq.search.budget import BudgetSearch, Watch
 from tosaq.search.goal import Goal, GoalObjective
 from tosaq.search.judge import Judge
+from tosaq.search.remedies import Applied, RemedySearch
+from tosaq.search.usability import Usability
 from tosaq.search.widening import limit_of, widen_until
 
 
@@ -31,6 +33,7 @@ class Choice:
 
     candidate: Candidate
     narrower: tuple[Candidate, ...] = ()  # before each widening, the latest first
+    remedies: Sequence[Applied] = ()
     goal_limit: str = ""
     findings: Mapping[str, Finding] = field(default_factory=dict)
 
@@ -141,6 +144,14 @@ def drop_what_hurts(planning: Planning, choice: Choice) -> Choice:
     return choice
 
 
+def apply_remedies(planning: Planning, choice: Choice) -> Choice:
+    """Where int8 would not be graded good, changes the least that makes it so."""
+    search = RemedySearch(Usability(planning.judge), planning.demands, planning.job.has_goal)
+    candidate, applied = search.run(choice.candidate)
+    narrower = (choice.candidate,) if applied else ()
+    return replace(choice, candidate=candidate, narrower=narrower, remedies=applied)
+
+
 def widen_to_goal(planning: Planning, choice: Choice) -> Choice:
     """Widens to int16 the tensors that meet the accuracy goal at the least cost."""
     objective, compiler = planning.objective, planning.compiler
@@ -192,6 +203,10 @@ def _is_best(planning: Planning) -> bool:
     return planning.demands.reaches("best")
 
 
+def _is_auto(planning: Planning) -> bool:
+    return planning.job.options.scheme == "auto" and planning.is_measured
+
+
 def _has_a_goal(planning: Planning) -> bool:
     return planning.objective is not None
 
@@ -223,6 +238,7 @@ PASSES = [
     _pass(405, "choose-methods", choose_methods, wanted=_is_best),
     *map(_method_pass, METHODS),
     _pass(515, "drop-what-hurts", drop_what_hurts, wanted=_is_beyond_fast),
+    _pass(517, "apply-remedies", apply_remedies, relevant=_is_auto),
     _pass(520, "widen-to-goal", widen_to_goal, relevant=_has_a_goal),
     _pass(525, "fit-budget", fit_budget, relevant=_has_a_budget),
     _pass(530, "diagnose", diagnose, wanted=_is_beyond_fast),

@@ -28,7 +28,7 @@ def choose(planning: Planning, pipeline: Sequence[Step[Any]], runner: PassRunner
         changes = plan.changes_from(shown or Plan(plan.policy))
         if changes or shown is None:
             graph.restore(compiler.planned_graph(so_far, each.priority))
-        if each.name in _METHODS and each.name not in (method.name for method in so_far.recipe):
+        if each.name in _METHODS and each.name not in so_far.method_names:
             changes["declined_on_held_out_samples"] = 1
         compiler.keep_only(so_far)
         revised = found, plan

@@ -36,15 +36,19 @@ class Widened:
     widest: Candidate
 
 
-def widen_until(objective: Objective, start: Candidate, compiler: Compiler) -> Widened:
-    """If it is out of reach, gives all but a trifle of what widening can gain."""
+def widen_until(
+    objective: Objective, start: Candidate, compiler: Compiler, settles: bool = True
+) -> Widened:
+    """If it is out of reach, `settles` for all but a trifle of what widening can gain."""
     if objective.holds(start) or not (order := _ranking(start, compiler)):
         return Widened(start, start)
     # What helps int8 tensors costs the weights bits, so the last resort is made for int16.
-    for_int16 = replace(start, widths=replace(start.widths, made_for_int16=frozenset(order)))
+    for_int16 = start.with_widths(made_for_int16=frozenset(order))
     paths = [_path(start, order), _path(for_int16, order)]
     if path := next((each for each in paths if objective.holds(each.at(each.length))), None):
         count = _first(path, objective.holds)
+    elif not settles:
+        return Widened(start, start)
     else:
         path = max(paths, key=lambda each: objective.closeness(each.at(each.length)))
         least = objective.closeness(path.at(path.length)) - _NOT_WORTH_IT_DB

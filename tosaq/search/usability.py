@@ -1,0 +1,102 @@
+"""Whether the verdict would call a candidate good, with a margin for the luck of its samples."""
+
+import math
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from ir.errors import TosaqError
+from quant.float_model import classifies, results_of
+from quant.measure.fidelity import GOOD_DB, Fidelity, Figure
+from quant.measure.samples import Subset
+from quant.measure.scores import GOOD_AGREEMENT, LEAST_FOR_A_SHARE, ONE_SIDED
+from tosaq.compile.candidate import Candidate
+from tosaq.search.judge import Judge
+
+_SECONDS_AT_A_GLANCE, _SECONDS_OF_A_TRIAL = 0.1, 0.6  # by the cost model
+_PLAIN_TO_SEE_DB = 3  # a first look that clears even the margin by this much needs no second one
+_SEEN_SAMPLES_FLATTER_DB = 0.5
+_PORTS_PART_DB = 5  # a port's rounding that lies this near a column's error is a third of it
+
+
+@dataclass(frozen=True)
+class Usability:
+    """An objective. It is held to a good grade's 20 dB by every measure."""
+
+    judge: Judge
+    _unbuildable: set[Candidate] = field(default_factory=set)
+
+    def needs_help(self, candidate: Candidate) -> bool:
+        """A column that is good enough for the grade counts only if a wider port would help it."""
+        glance = self.judge.samples(_SECONDS_AT_A_GLANCE)
+        for samples, more in ((glance, _PLAIN_TO_SEE_DB), (self._samples, 0)):
+            found = self.judge.fidelity(candidate, samples)
+            margin = self._margin(candidate, samples) + more
+            if self._agrees(candidate, samples) and not any(
+                each.spare_db < margin or self._suffers_at_its_port(each, candidate, margin)
+                for each in found.figures
+            ):
+                return False
+        return True
+
+    def is_graded_good(self, candidate: Candidate) -> bool:
+        samples = self.samples_for(candidate)
+        is_clear = self.fidelity(candidate).weakest.spare_db >= self._margin(candidate, samples)
+        return is_clear and self._agrees(candidate, samples)
+
+    def holds(self, candidate: Candidate) -> bool:
+        if (reached := self.closeness(candidate)) < GOOD_DB:
+            return False
+        samples = self.samples_for(candidate)
+        return reached >= GOOD_DB + self._margin(candidate, samples) and self._agrees(
+            candidate, samples
+        )
+
+    def closeness(self, candidate: Candidate) -> float:
+        """A candidate that the target refuses is simply no remedy."""
+        if candidate not in self._unbuildable:
+            try:
+                return self.fidelity(candidate).lowest.sqnr_db
+            except TosaqError as error:
+                if error.code != "unsupported_on_target":
+                    raise
+                self._unbuildable.add(candidate)
+        return -math.inf
+
+    def fidelity(self, candidate: Candidate) -> Fidelity:
+        return self.judge.fidelity(candidate, self.samples_for(candidate))
+
+    def complaint(self, candidate: Candidate, samples: Subset) -> str:
+        lowest = self.judge.fidelity(candidate, samples).lowest
+        if lowest.sqnr_db < GOOD_DB or self._agrees(candidate, samples):
+            return str(lowest)
+        scores = self.judge.scores(candidate, samples)
+        return f"only {scores.agreeing} of {scores.count} samples keep their class"
+
+    @cached_property
+    def _samples(self) -> Subset:
+        return self.judge.samples(_SECONDS_OF_A_TRIAL)
+
+    def samples_for(self, candidate: Candidate) -> Subset:
+        if self.judge.compiler.samples.splits.selects_on_evaluation:
+            return self._samples
+        return self._samples.without(candidate.preparation.glitches)
+
+    def _margin(self, candidate: Candidate, samples: Subset) -> float:
+        scores = self.judge.scores(candidate, samples)
+        luck = (scores.sqnr_db - scores.assured_db(ONE_SIDED))[scores.worst]
+        return float(luck) + _SEEN_SAMPLES_FLATTER_DB
+
+    def _agrees(self, candidate: Candidate, samples: Subset) -> bool:
+        if len(samples) < LEAST_FOR_A_SHARE or not classifies(self.judge.compiler.source.graph):
+            return True
+        return 100 * self.judge.scores(candidate, samples).agreeing >= GOOD_AGREEMENT * len(samples)
+
+    def _suffers_at_its_port(self, figure: Figure, candidate: Candidate, margin: float) -> bool:
+        if figure.measure != "column" or figure.sqnr_db >= GOOD_DB + margin:
+            return False
+        compiler = self.judge.compiler
+        port = results_of(compiler.prepared(candidate))[figure.column.output]
+        if (group := compiler.plan(candidate).group_of.get(port.name)) is None:
+            return False
+        at_the_port = 20 * math.log10(figure.spread * math.sqrt(12) / group.type.scale)
+        return at_the_port < figure.sqnr_db + _PORTS_PART_DB
