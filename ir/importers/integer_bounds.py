@@ -55,7 +55,7 @@ class _Ranges:
         carried = [stages for op in loops for stages in op.carried()]
         for state in graph.states:
             taken = graph.body.args[graph.input_names.index(state.input)]
-            carried.append([taken, graph.body.outputs[graph.output_names.index(state.output)]])
+            carried.append((taken, graph.body.outputs[graph.output_names.index(state.output)]))
         for _ in range(_TURNS if carried else 1):
             for op in graph.body.walk():
                 if len(op.results) == 1 and not op.regions and op.result.type.real.dtype == "int32":

@@ -32,28 +32,34 @@ def settled_samples(graph: Graph, samples: Subset) -> Subset | None:
     Refuses a state that keeps growing, unless the outputs stop following it.
     """
     stream = _Stream(graph, samples.in_order())
-    first = samples.states[stream.rows[0]]
-    ends, reach = [first], {i: np.zeros(x.shape) for i, x in first.items()}
+    ends = [samples.states[stream.rows[0]]]  # at the start, and after 1, 2, 4... laps
+    first = {i: x for i, x in ends[0].items() if graph.body.args[i].type.dtype == "float32"}
+    if not first:
+        return None
     most_laps = max(Cost.of(graph, {}).samples_in(_SECONDS, 0) // len(samples), _LEAST_LAPS)
-    laps, growing = 0, dict[int, Array]()
-    while laps < 2 or (any(x.any() for x in growing.values()) and 2 * laps <= most_laps):
-        before, states = reach, ends[-1]
+    reach = {i: np.zeros(x.shape) for i, x in first.items()}  # from the first value, by element
+    laps, growing = 0, States()
+    while laps < 2 or (_any(growing) and 2 * laps <= most_laps):
+        before, states = dict(reach), ends[-1]
         for _ in range(max(laps, 1)):
             visited, laps = stream.lap(states)[0], laps + 1
             states = visited[-1]
-            away = {i: np.max([abs(each[i] - x) for each in visited], 0) for i, x in first.items()}
-            reach = {i: np.fmax(reach[i], x) for i, x in away.items()}
+            for i, x in first.items():
+                reach[i] = np.max([reach[i], *(abs(each[i] - x) for each in visited)], 0)
         ends.append(states)
-        growing = {
-            i: ~(x <= _SETTLED * before[i] + _NEGLIGIBLE * x.max()) for i, x in reach.items()
-        }
-        growing = {i: x | ~np.isfinite(states[i]) for i, x in growing.items() if i in stream.reals}
-    if any(x.any() for x in growing.values()):
+        for i, x in reach.items():
+            is_steady = x <= _SETTLED * before[i] + _NEGLIGIBLE * x.max()
+            growing[i] = ~(is_steady & np.isfinite(x))
+    if _any(growing):
         ends.append(_far_enough(stream, ends, growing))
     elif laps == 2:
         return None
     by_row = dict(zip(stream.rows, stream.lap(ends[-1])[0], strict=False))
     return replace(samples, states=[by_row.get(row, {}) for row in range(len(samples.source))])
+
+
+def _any(marks: States) -> bool:
+    return any(x.any() for x in marks.values())
 
 
 class _Stream:
@@ -64,7 +70,6 @@ class _Stream:
             graph.input_names.index(state.input): graph.output_names.index(state.output)
             for state in graph.states
         }
-        self.reals = [i for i in self.links if graph.body.args[i].type.dtype == "float32"]
 
     def lap(self, states: States, steps: int | None = None) -> tuple[list[States], list[Array]]:
         """The states before each step and after the last, and each other output over the steps."""
@@ -78,10 +83,7 @@ class _Stream:
 
 
 def _far_enough(stream: _Stream, ends: list[States], growing: States) -> States:
-    """The nearest states past which the outputs change no more, so that they may saturate there.
-
-    `ends` are the states at the start, and after 1, 2, 4... laps.
-    """
+    """The nearest states past which the outputs change no more, so that they may saturate there."""
     last, rng = ends[-1], np.random.default_rng(0)
 
     def ahead(leap: float) -> States:

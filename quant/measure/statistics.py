@@ -84,10 +84,13 @@ class Statistics:
     def min_max(self) -> MinMax:
         if self.unscaled:
             return self.unscaled.min_max
-        found = collect_min_max(self.graph, self.computed, self.fit, self.workers)
+        return self.min_max_of(self.graph)
+
+    def min_max_of(self, graph: Graph) -> MinMax:
+        """For the model, or a variant with the same values."""
+        found = collect_min_max(graph, self.computed, self.fit, self.workers)
         if self.settled:
-            later = collect_min_max(self.graph, self.computed, self.settled, self.workers)
-            return found.covering(later)
+            return found.covering(collect_min_max(graph, self.computed, self.settled, self.workers))
         return found
 
     @cached_property

@@ -12,7 +12,7 @@ from ir.builder import Builder
 from ir.graph import Graph
 from ir.importers.request import Warn
 from ir.types import Array, Bounds
-from quant.measure.extremes import Extremes, collect_min_max
+from quant.measure.extremes import Extremes
 from quant.measure.observer import observe
 from quant.measure.runner import Runner
 from quant.measure.samples import Subset
@@ -61,7 +61,7 @@ def saturate_sentinels(statistics: Statistics, plan: Plan, warn: Warn) -> Plan:
     if not narrowed:
         return plan
     # What is computed from the sentinel before it is masked has a narrower range now too.
-    found = collect_min_max(graph, statistics.computed, statistics.fit, statistics.workers)
+    found = statistics.min_max_of(graph)
     ranges = {name: each.bounds for name, each in found.extremes.items()} | narrowed
     return plan.with_groups(lambda group: _with_ranges(group, ranges, statistics))
 
