@@ -12,6 +12,7 @@ import numpy as np
 
 from benchmarks.measure import measure
 from ir.types import Shape
+from tests.onnx_files import model_of, save
 from tests.tflite_files import LiteFile, options
 
 
@@ -24,6 +25,16 @@ def write_chain(folder: Path, layers: int, channels: int, side: int) -> tuple[Pa
         weights = rng.permutation(rotation).reshape(channels, 1, 1, channels)
         x = file.op("CONV_2D", x, weights, np.zeros(channels, "float32"), options=how, shape=shape)
     return file.save(folder / "model.tflite", x), shape
+
+
+def write_onnx_chain(folder: Path, layers: int, channels: int, side: int) -> tuple[Path, Shape]:
+    """The same chain with channels first, so that each layer comes with two transposes."""
+    rng, shape = np.random.default_rng(0), (1, channels, side, side)
+    rotation = np.linalg.qr(rng.normal(size=(channels, channels)))[0].astype("float32")
+    weights = {f"w{i}": rng.permutation(rotation)[..., None, None] for i in range(layers)}
+    nodes = " ".join(f"x{i + 1} = Conv(x{i}, w{i})" for i in range(layers))
+    text = f"(float{list(shape)} x0) => (float[] x{layers}) {{ {nodes} }}"
+    return save(folder, model_of(text, **weights)), shape
 
 
 def write_encoder(folder: Path, layers: int, heads: int, tokens: int) -> tuple[Path, Shape]:
@@ -51,6 +62,10 @@ SIZES = {
     "5,000 ops": (write_chain, (5000, 16, 8), 100),
     "50 MB of weights": (write_chain, (2, 2500, 1), 100),
     "500 MB of weights": (write_chain, (20, 2500, 1), 100),
+    "500 ONNX ops": (write_onnx_chain, (500, 16, 8), 100),
+    "5,000 ONNX ops": (write_onnx_chain, (5000, 16, 8), 100),
+    "50 MB of ONNX": (write_onnx_chain, (2, 2500, 1), 100),
+    "500 MB of ONNX": (write_onnx_chain, (20, 2500, 1), 100),
     "1,500 tokens": (write_encoder, (4, 6, 1500), 8),  # the shape of Whisper-tiny
 }
 
@@ -74,7 +89,8 @@ def main() -> None:
                 measure(model, samples, chosen, threads=given.threads) for _ in range(given.rounds)
             ]
         seconds, peak = statistics.median(r.in_all for r in rounds), max(r.peak_gb for r in rounds)
-        print(f"{name:18} {seconds:6.1f} s {peak:5.2f} GB", flush=True)
+        cpu = statistics.median(r.cpu_seconds for r in rounds)
+        print(f"{name:18} {seconds:6.1f} s {cpu:6.1f} CPU s {peak:5.2f} GB", flush=True)
 
 
 if __name__ == "__main__":

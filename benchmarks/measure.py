@@ -22,6 +22,7 @@ _SECONDS_BETWEEN_LOOKS = 0.1
 class Measured:
     to_artifacts: float  # seconds until model.tosa is written, before verification
     in_all: float
+    cpu_seconds: float  # in all, with the processes that it starts
     peak_gb: float  # with the processes that it starts, as the service counts it
     longest_silence: float  # seconds between two events
     report: dict[str, Any]
@@ -50,7 +51,7 @@ def measure(
 def _job(
     model: Path, calibration: Path, options: dict, evaluation: Path | None, threads: int | None
 ) -> Measured:
-    times, written = [time.perf_counter()], {}
+    times, written, cpu_before = [time.perf_counter()], {}, sum(os.times()[:4])
 
     def note(event: tosaq.Event) -> None:
         times.append(time.perf_counter())
@@ -62,6 +63,7 @@ def _job(
     return Measured(
         to_artifacts=written["model.tosa"] - times[0],
         in_all=times[-1] - times[0],
+        cpu_seconds=sum(os.times()[:4]) - cpu_before,
         peak_gb=resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9,
         longest_silence=max(b - a for a, b in itertools.pairwise(times)),
         report=result.report,
