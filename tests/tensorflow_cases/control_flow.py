@@ -147,7 +147,8 @@ def reference_variables(rng, x, p):
     level, steps = (v1.Variable(np.float32([0.1] * 4), use_resource=False) for _ in range(2))
     oldest = raw.Variable(shape=[4], dtype=tf.float32)
     v1.add_to_collection("variables", _saved_as_variable(oldest, weights(rng, 4)))
-    moved = v1.assign_sub(v1.assign_add(level, x), x * 0.5)
+    raised = v1.assign_add(level, x)
+    moved = v1.assign_sub(raised, raised * 0.5)
     chosen = tf.cond(p, lambda: v1.assign(steps, x) * 1, lambda: -x)
 
     def step(i, h):
