@@ -8,6 +8,17 @@ from lowering.targets import ethos_limits as limits
 from lowering.targets import ethos_rewrites as rules
 from lowering.targets.target import Target
 
+_SHARED_REWRITES = (
+    rules.settle_truth_values,
+    rules.fold_sequence_padding,
+    rules.dilation_to_columns,
+    rules.dilation_to_zeros,
+    rules.mean_by_quarters,
+    rules.rescaling_pool,
+    rules.dense_for_each_slice,
+    rules.own_sum_for_table,
+)
+
 U85 = Target(
     "ethos-u85",
     "ethos-u85-256",
@@ -26,17 +37,7 @@ U85 = Target(
     int32_is_slow=True,
     pads_channels=True,
     early_rewrites=(rules.settle_truth_values,),  # while the constants it compares are exact
-    rewrites=(
-        rules.settle_truth_values,
-        rules.fold_sequence_padding,
-        rules.dilation_to_columns,
-        rules.dilation_to_zeros,
-        rules.prelu_to_convolution,
-        rules.mean_by_quarters,
-        rules.rescaling_pool,
-        rules.dense_for_each_slice,
-        rules.own_sum_for_table,
-    ),
+    rewrites=(*_SHARED_REWRITES, rules.prelu_by_product),
 )
 
 U55 = replace(
@@ -66,7 +67,13 @@ U55 = replace(
     reverses_channels=False,
     argmax_takes_any_axis=False,
     equal_factors_fit_int16=True,
-    rewrites=(*U85.rewrites, rules.turn_tall_kernel, rules.fit_large_pool, rules.read_whole_rows),
+    rewrites=(
+        *_SHARED_REWRITES,
+        rules.prelu_by_convolution,
+        rules.turn_tall_kernel,
+        rules.fit_large_pool,
+        rules.read_whole_rows,
+    ),
 )
 
 # The U65 is a U55 with more multipliers and a wider bus, and Vela gives it the same ops.

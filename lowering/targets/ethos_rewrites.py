@@ -97,18 +97,26 @@ def dilation_to_zeros(conv: ops.Conv, b: Builder) -> Value | None:
 
 
 @rewrites(ops.Prelu)
-def prelu_to_convolution(prelu: ops.Prelu, b: Builder) -> Value | None:
-    """prelu(x, a)  ->  max(x, a x) for slopes up to 1, and else max(x, 0) + a min(x, 0).
+def prelu_by_convolution(prelu: ops.Prelu, b: Builder) -> Value | None:
+    """On a U55 or U65, a depthwise convolution is quicker than a product that broadcasts."""
+    return _expanded_prelu(prelu, b, convolves=True)
 
-    A depthwise convolution gives a x, as it is quicker than a product that broadcasts.
-    """
+
+@rewrites(ops.Prelu)
+def prelu_by_product(prelu: ops.Prelu, b: Builder) -> Value | None:
+    """A U85 runs a chain of elementwise ops in one pass, which a convolution would break."""
+    return _expanded_prelu(prelu, b, convolves=prelu.rhs.type.dtype != prelu.lhs.type.dtype)
+
+
+def _expanded_prelu(prelu: ops.Prelu, b: Builder, convolves: bool) -> Value | None:
+    """prelu(x, a)  ->  max(x, a x) for slopes up to 1, and else max(x, 0) + a min(x, 0)."""
     x, slopes, out = prelu.lhs, ops.constant(prelu.rhs), prelu.result.type
     if slopes is None or x.shape != out.shape or not (x.type.quant and out.quant):
         return None
 
     def times_slopes(value: Value) -> Value:
         is_per_channel = x.rank == 4 and math.prod(slopes.shape[:-1]) == 1
-        if x.type.dtype != "int8" or not is_per_channel:
+        if not (convolves and x.type.dtype == "int8" and is_per_channel):
             return b.emit(ops.Mul(), value, prelu.rhs, like=out)
         # Each weight is 1 or -1, so a slope keeps all its bits in its channel's scale.
         each = np.broadcast_to(slopes.ravel(), x.shape[3:])

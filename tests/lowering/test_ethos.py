@@ -9,7 +9,7 @@ from ir import ops
 from ir.errors import TosaqError
 from ir.rewrite import apply_rules
 from ir.types import TensorType, quantized
-from lowering.targets import TARGETS, vela
+from lowering.targets import TARGETS, ethos_rewrites, vela
 from lowering.tosa.dry_run import check_target
 from lowering.tosa.legalize import legalize
 from tests.lowering.bench import CODES, MIXES, Bench
@@ -209,15 +209,34 @@ def test_causal_padding_is_folded_through_a_reshape():
     assert "pad" not in bench.kinds()
 
 
+@pytest.mark.parametrize("target", ["ethos-u85", U55])
 @pytest.mark.parametrize("kind", CODES)
-def test_prelu_rounds_once(kind):
-    bench = Bench(target=U55)
+def test_prelu_rounds_once(kind, target):
+    bench = Bench(target=target)
     for slopes in ([0.1, -0.7, 0, 1], [0.1, -2, 0, 2.5], [[0.3], [-0.2], [0.9]], [0.25]):
-        stored = bench.type_for(np.shape(slopes), "int16", -2.5, 2.5)
+        stored = bench.type_for(np.shape(slopes), "int16" if target == U55 else kind, -2.5, 2.5)
         alpha = bench.const(stored.encode(slopes), stored)
         bench.case(ops.Prelu(), bench.input((1, 9, 3, 4), kind), alpha, out="int8")
     bench.check()
-    assert bench.kinds().count("depthwise_conv2d") == (3 if kind == "int8" else 0)
+    assert bench.kinds().count("depthwise_conv2d") == (3 if (kind, target) == ("int8", U55) else 0)
+
+
+@pytest.mark.parametrize("steepest", [0.9, 1.4])
+@pytest.mark.parametrize("target", ["ethos-u85", U55])
+def test_prelu_takes_the_form_that_costs_this_npu_less(target, steepest):
+    def cycles(rule):
+        bench = Bench(target=target)
+        if rule:
+            bench.target = replace(bench.target, rewrites=(rule, *bench.target.rewrites))
+        x, stored = bench.input((1, 16, 16, 64), "int8"), bench.type_for((64,), "int8", -1.5, 1.5)
+        x = bench.b.emit(ops.Dense(), x, *bench.weights(x, (64, 64)), like=x.type)
+        alpha = bench.const(stored.encode(np.linspace(-0.7, steepest, 64)), stored)
+        y = bench.b.emit(ops.Prelu(), x, alpha, like=bench.type_for((), "int8", -1, 3))
+        bench.graph.add_output("y", y)
+        return cost(bench.lower())["cycles"]
+
+    forms = [cycles(ethos_rewrites.prelu_by_product), cycles(ethos_rewrites.prelu_by_convolution)]
+    assert cycles(None) == min(forms) < max(forms)
 
 
 @pytest.mark.parametrize(("kind", "result"), MIXES)
