@@ -11,6 +11,7 @@ from ir.graph import Graph, Value
 from ir.rewrite import apply_rules, rewrites
 from ir.types import quantized
 from quant.plan.exactness import closure, moved_from
+from quant.prepare.dynamic_quantization import drop_dynamic_quantization
 
 
 @rewrites(ops.FakeQuant)
@@ -35,8 +36,8 @@ def keep_trained_range(op: ops.FakeQuant, b: Builder) -> Value:
 
 
 def keep_trained_ranges(graph: Graph) -> Counter[str]:
-    """Turns trained fake quantization into quantized types."""
-    return apply_rules(graph, [keep_trained_range])
+    """Turns trained fake quantization into types, and leaves dynamic ranges to calibration."""
+    return apply_rules(graph, [keep_trained_range, drop_dynamic_quantization])
 
 
 @rewrites(ops.Requantize)

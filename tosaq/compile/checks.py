@@ -16,7 +16,9 @@ _MOST_DIFFERENCE_IN_CODES = 0.05  # a sum in another order may tip a rounding of
 
 
 def most_difference(graph: Graph) -> float:
-    rounds = any(v.type.quant or (v.op and v.op.name == "fake_quant") for v in graph.values())
+    rounds = any(
+        v.type.quant or (v.op and v.op.name in ("fake_quant", "round")) for v in graph.values()
+    )
     return _MOST_DIFFERENCE_IN_CODES if rounds else _MOST_DIFFERENCE
 
 
