@@ -30,6 +30,7 @@ class Stages:
                 self.runner.run(each, graph, self.file)
                 after_each(graph)
         source = Source.of(self.file, graph, job.options)
+        job.backend.check_budget(job.options)
         job.backend.check_settings()
         if resets := self.file.resets_state:
             detail = (

@@ -1,7 +1,7 @@
 """firmware.zip: a model as a C library. Its ports, helpers and self-test suit every runtime."""
 
 from lowering.firmware.archive import firmware_zip
-from lowering.firmware.micro import bundle, micro_runtime
+from lowering.firmware.micro import micro_runtime
 from lowering.firmware.parts import Memory, Part, Ports, Runtime, memory_of
 from lowering.firmware.self_test import SelfTest, Vector
 
@@ -12,7 +12,6 @@ __all__ = [
     "Runtime",
     "SelfTest",
     "Vector",
-    "bundle",
     "firmware_zip",
     "memory_of",
     "micro_runtime",

@@ -1,15 +1,12 @@
 """TFLite Micro as a bundle's runtime, for a plain .tflite or for one that Vela compiled."""
 
-from collections.abc import Sequence
 from typing import Any
 
 from lowering.firmware import c_text
-from lowering.firmware.archive import firmware_zip
 from lowering.firmware.arena import arena_for, npu_memory
 from lowering.firmware.model_file import aligned, read_model
-from lowering.firmware.parts import Ports, Runtime, filled
+from lowering.firmware.parts import Runtime, filled
 from lowering.firmware.resolver import METHODS, used_ops
-from lowering.firmware.self_test import SelfTest, Vector
 
 _CACHE_LINE = 32  # of a Cortex-M; the NPU's driver cleans and invalidates whole lines
 
@@ -57,16 +54,3 @@ def _registration(op: str) -> str:
     if op in METHODS:
         return f"  TF_LITE_ENSURE_STATUS(resolver.{METHODS[op]}());\n"
     return f"#error {c_text.string(f'TFLite Micro lacks {op}: add your kernel here')}\n"
-
-
-def bundle(
-    model: bytes,
-    ports: Ports,
-    vectors: Sequence[Vector],
-    *,
-    expected_from: str,
-    accelerator: str | None = None,
-    tolerance: int = 0,
-) -> bytes:
-    test = SelfTest(vectors, expected_from, tolerance)
-    return firmware_zip(micro_runtime(model, accelerator), ports, test)

@@ -38,9 +38,9 @@ _shared = weakref.WeakValueDictionary[str, _Pool]()
 class LiteFile:
     """Any number of threads may run it. A kernel that aborts ends in a TosaqError."""
 
-    def __init__(self, content: bytes, reference: bool = False) -> None:
-        self._content, self._pool = content, _shared.setdefault("pool", _Pool())
-        self._kernels: Kernels = "reference" if reference else "default"
+    def __init__(self, content: bytes, kernels: Kernels = "default") -> None:
+        self._content, self._kernels = content, kernels
+        self._pool = _shared.setdefault("pool", _Pool())
 
     def run(self, inputs: Sequence[Array]) -> list[Array]:
         """One sample. Both sides are what the ports store, in the graph's order."""

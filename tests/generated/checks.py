@@ -40,7 +40,7 @@ def faults(case):
     if shipped == "model.tflite":
         others = {
             "model.tosa": _run(case, result, "model.tosa"),
-            "reference kernels": _run(case, result, shipped, reference_kernels=True),
+            "reference kernels": _run(case, result, shipped, kernels="reference"),
         }
         if not result.report["tflite"]["micro_lacks"]:
             others["Micro"] = _run_on_micro(case, result)

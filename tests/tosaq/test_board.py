@@ -3,6 +3,7 @@
 import csv
 import ctypes
 import io
+import re
 import subprocess
 import sys
 import typing
@@ -10,12 +11,16 @@ import zipfile
 
 import numpy as np
 import pytest
+import tensorflow as tf
 from ai_edge_litert import schema_py_generated as schema
 from tflite_micro.python.tflite_micro import runtime
 
 import tosaq
+from ir.tflite_writer import pack
+from lowering.firmware.resolver import used_ops
 from lowering.targets import TARGETS
 from tests.lowering.firmware.test_bundle import compile_c, read
+from tests.lowering.tflite.bench import run_on_micro
 from tests.tflite_files import LiteFile, options, run_on_litert
 from tests.tosaq.models import (
     IMAGE,
@@ -106,6 +111,46 @@ def test_a_tflite_job_is_judged_on_its_file_and_its_vectors_pass_on_micro(classi
         micro.invoke()
         expected = read(c.expected(index, 0), report["outputs"][0])
         np.testing.assert_allclose(micro.get_output(0).astype(int), expected, atol=2)
+
+
+def test_the_self_test_notices_damage_to_a_model_that_is_sure_of_every_sample(tmp_path):
+    rng, file = np.random.default_rng(0), LiteFile()
+    centres = rng.choice([-1.0, 1.0], (4, 32))
+    scores = dense(file, file.input("x", (1, 32)), centres + rng.normal(0, 0.1, (4, 32)))
+    y = file.op("SOFTMAX", scores, options=options("Softmax", beta=1.0), name="y", shape=(1, 4))
+    samples = centres[np.arange(48) % 4] + rng.normal(0, 0.1, (48, 32))
+    chosen = {"target": "tflite", "effort": "fast", "c_name": "wake"}
+    result = tosaq.quantize(file.save(tmp_path / "m", y), samples, chosen)
+    files = zipfile.ZipFile(io.BytesIO(result.artifacts["firmware.zip"]))
+    ram = result.report["firmware"]["ram_bytes"]
+    assert f"#define WAKE_RAM_BYTES {ram}\n" in files.read("model.h").decode()
+    arrays = re.findall(r"\[\] = \{([-\d,\s]+)\}", files.read("vectors.c").decode())
+    codes = [np.array(text.split(","), "int8")[None] for text in arrays]
+
+    def worst_error(content):
+        pairs = zip(codes[::2], codes[1::2], strict=True)
+        return max(np.abs(run_on_micro(content, [x], 1)[0] - y.astype(int)).max() for x, y in pairs)
+
+    model = parsed(bytearray(result.artifacts["model.tflite"]))
+    assert worst_error(pack(model)) == 0
+    (weights,) = (b for b in model.buffers if b.data is not None and len(b.data) == centres.size)
+    weights.data = np.where(np.arange(centres.size) % 8, weights.data, 0).astype("uint8")
+    assert worst_error(pack(model)) > 2
+
+
+def test_keras_layers_that_quantize_their_own_inputs_become_plain_ones(tmp_path):
+    tf.keras.utils.set_random_seed(0)
+    layers = tf.keras.layers
+    heads = layers.EinsumDense("abc,cde->adbe", (2, None, 4))
+    model = tf.keras.Sequential([layers.Input((5, 16)), layers.Dense(12, "relu"), heads])
+    model.quantize("int8")
+    model.export(tmp_path / "m", verbose=False)
+    samples = np.random.default_rng(0).uniform(-1, 1, (40, 5, 16))
+    chosen = {"target": "tflite", "effort": "fast", "check_passes": True}
+    result = tosaq.quantize(tmp_path / "m", samples, chosen)
+    kinds = set(used_ops(parsed(result.artifacts["model.tflite"])))
+    assert kinds <= {"CONV_2D", "RESHAPE", "TRANSPOSE"}
+    assert result.report["verification"]["worst"]["sqnr_db"] > 30
 
 
 def test_what_a_u55_lacks_is_refused_with_the_option_that_leaves_it_to_the_cpu(tmp_path):

@@ -207,13 +207,18 @@ def test_each_bit_of_width_is_accuracy_and_four_are_int4(heavy, effort):
 
 def test_without_an_npu_flash_is_the_files_bytes(heavy):
     most = len(convert(heavy).artifacts["model.tosa"]) / 1024 - 10
-    result = convert(heavy, max_flash_kib=most, max_cycles=1)
+    result = convert(heavy, max_flash_kib=most)
     size, budget = len(result.artifacts["model.tosa"]) / 1024, result.report["budget"]
     assert budget["reached"] == {"flash_kib": size, "sram_kib": None, "cycles": None}
     assert size <= most
     assert budget["met"]
     assert widths(result) == {STEM: 8, MIDDLE: 8, HEAD: 4}
-    assert "max_cycles" in warned(result)["option_ignored"]["detail"]
+
+
+def test_the_ram_of_a_tflite_is_a_limit(heavy):
+    report = convert(heavy, target="tflite", max_sram_kib=1).report
+    assert report["budget"]["reached"]["sram_kib"] * 1024 == report["firmware"]["ram_bytes"]
+    assert not report["budget"]["met"]
 
 
 def test_through_a_tflite_the_npu_still_meets_its_budget(heavy):
@@ -238,6 +243,10 @@ def test_a_file_with_its_own_codes_is_only_checked(heavy, tmp_path):
     [
         {"minimize": "flash"},
         {"max_flash_kib": 0},
+        {"max_sram_kib": 24},
+        {"max_cycles": 10**9, "target": "tflite"},
+        {"minimize": "cycles", "min_sqnr_db": 20},
+        {"c_name": "wake word"},
         {"max_cycles": 10, "scheme": "float32"},
         {"weight_bits": 1},
         {"rules": [{"match": "stem", "weight_bits": 9}]},

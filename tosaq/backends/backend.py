@@ -9,9 +9,9 @@ from ir.importers.request import Warn
 from lowering.targets import TARGETS, Target
 from lowering.tosa.dry_run import check_target
 from quant.measure.samples import Subset
-from tosaq.backends.costs import FLASH, KINDS, Costs
+from tosaq.backends.costs import CYCLES, FLASH, KINDS, Costs
 from tosaq.formats.source import Source
-from tosaq.options import Options
+from tosaq.options import InvalidOptions, Options
 from tosaq.runtime.artifact import Artifact
 
 
@@ -31,6 +31,9 @@ class Package:
 
     files: Mapping[str, bytes] = field(default_factory=dict)
     sections: Mapping[str, Any] = field(default_factory=dict)
+
+    def __or__(self, other: "Package") -> "Package":
+        return Package({**self.files, **other.files}, {**self.sections, **other.sections})
 
 
 @dataclass(frozen=True)
@@ -71,9 +74,18 @@ class Backend:
         return False
 
     def limits(self, options: Options) -> dict[str, float]:
-        """The user's limits on the costs that it measures."""
-        asked = {kind: getattr(options, f"max_{kind}") for kind in KINDS if kind in self.measures}
+        """The user's limits by kind of cost."""
+        asked = {kind: getattr(options, f"max_{kind}") for kind in KINDS}
         return {kind: limit for kind, limit in asked.items() if limit is not None}
+
+    def check_budget(self, options: Options) -> None:
+        """Refuses a limit on what it does not measure, of which nobody could say that it is met."""
+        asked = {f"max_{kind}": kind for kind in self.limits(options)}
+        if options.minimize == "cycles":
+            asked["minimize"] = CYCLES
+        problem = f"the target {self.name} cannot measure it: remove it, or aim at an Ethos-U"
+        if unmeasured := [name for name, kind in asked.items() if kind not in self.measures]:
+            raise InvalidOptions(dict.fromkeys(unmeasured, problem))
 
     def check_settings(self) -> None:
         """Refuses bad ones before any sample is run."""
@@ -82,8 +94,13 @@ class Backend:
         """Refuses, by layer, what the target cannot run of a prepared graph."""
         check_target(graph, self.target, scheme)
 
-    def emit(self, quantized: Graph, ports: Mapping[str, Any]) -> Artifact | None:
-        """The file that is judged and compiled in place of model.tosa, if there is one."""
+    def emit(
+        self, quantized: Graph, ports: Mapping[str, Any], keeps_codes: bool
+    ) -> Artifact | None:
+        """The file that is judged and compiled in place of model.tosa, if there is one.
+
+        `keeps_codes` says that the source came quantized, and should not be rounded otherwise.
+        """
         return None
 
     def compile(self, model: Artifact) -> Product:

@@ -5,14 +5,15 @@ from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self
 
 from ir.graph import Graph
+from lowering.firmware import SelfTest, micro_runtime
 from lowering.targets import TARGETS, Target
 from lowering.targets.vela import Compiled, compile_model
 from lowering.targets.vela_ports import with_interface
 from lowering.targets.vela_settings import VelaSettings, configure
 from tosaq.backends.backend import Backend, Package, Product, Shipping
 from tosaq.backends.costs import KINDS, Costs
-from tosaq.backends.firmware import firmware_for
-from tosaq.backends.tflite import Tflite, tflite_section
+from tosaq.backends.firmware import package_firmware, telling_vectors
+from tosaq.backends.tflite import Tflite, package_for_micro
 from tosaq.options import Options
 from tosaq.runtime.artifact import Artifact
 
@@ -27,7 +28,7 @@ class EthosU(Backend):
 
     measures = KINDS
     weight_coding = "entropy"
-    sections = ("vela",)
+    sections = ("vela", "firmware")
     own_options: ClassVar[Mapping[str, str]] = dict.fromkeys(
         ("vela", "cpu_fallback"), "the target is no Ethos-U"
     )
@@ -55,8 +56,10 @@ class EthosU(Backend):
     def check(self, graph: Graph, scheme: str) -> None:
         self.front.check(graph, scheme)
 
-    def emit(self, quantized: Graph, ports: Mapping[str, Any]) -> Artifact | None:
-        return self.front.emit(quantized, ports)
+    def emit(
+        self, quantized: Graph, ports: Mapping[str, Any], keeps_codes: bool
+    ) -> Artifact | None:
+        return self.front.emit(quantized, ports, keeps_codes)
 
     def compile(self, model: Artifact) -> Product:
         found = compile_model(model.content, TARGETS[self.name], self.settings, model.layer_names)
@@ -88,9 +91,9 @@ class _ForNpu(Product):
 
     def package(self, shipping: Shipping) -> Package:
         content = with_interface(self.compiled.model, self.model.ports)
-        model, sections = self.model, {"vela": self.compiled.figures()}
+        own = Package({"model_vela.tflite": content}, {"vela": self.compiled.figures()})
         if self.falls_back:
-            model = replace(model, reference_kernels=True)
-            sections["tflite"] = tflite_section(model, shipping)
-        firmware = firmware_for(model, content, shipping, self.compiled.accelerator)
-        return Package({"model_vela.tflite": content, "firmware.zip": firmware}, sections)
+            return own | package_for_micro(self.model, content, shipping, self.compiled.accelerator)
+        runtime = micro_runtime(content, self.compiled.accelerator)
+        test = SelfTest(telling_vectors(self.model, shipping.samples))
+        return own | package_firmware(runtime, self.model, test, shipping)

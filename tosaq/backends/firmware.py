@@ -1,38 +1,69 @@
-"""firmware.zip, with a self-test on the user's own samples."""
+"""firmware.zip and the report's `firmware`, with a self-test on the user's own samples."""
 
-from collections.abc import Iterator
+import itertools
+from collections.abc import Iterator, Sequence
 
-from ir.types import Array
-from lowering.firmware import bundle
+import numpy as np
+
+from ir.types import Array, TensorType
+from lowering.firmware import Part, Runtime, SelfTest, Vector, firmware_zip, memory_of
 from quant.measure.samples import Subset
-from tosaq.backends.backend import Shipping
+from tosaq.backends.backend import Package, Shipping
 from tosaq.runtime.artifact import Artifact
 
 _VECTORS = 3
-_MOST_VECTOR_BYTES = 256 << 10  # they take flash too; the first is kept whatever its size
-_STEPS_BETWEEN_KERNELS = 2  # an NPU, and Micro's int16 kernels, do not round quite as LiteRT's do
+_MOST_VECTOR_BYTES = 256 << 10  # they take flash too; one is kept whatever its size
+_SAMPLES_TRIED = 16
+_CLEAR_STEPS = 32  # an output's code this far from both ends can show an error either way
 
 
-def firmware_for(
-    model: Artifact, flashed: bytes, shipping: Shipping, accelerator: str | None = None
-) -> bytes:
-    """`flashed` is the .tflite for the chip, and `model` gives the codes that it should."""
-    on_litert = model.reference_kernels
-    return bundle(
-        flashed,
-        model.ports,
-        list(_test_vectors(model, shipping.samples)),
-        expected_from="LiteRT's reference kernels" if on_litert else model.name,
-        accelerator=accelerator,
-        tolerance=_STEPS_BETWEEN_KERNELS if on_litert else 0,
-    )
+def package_firmware(
+    runtime: Runtime,
+    model: Artifact,
+    test: SelfTest,
+    shipping: Shipping,
+    parts: Sequence[Part] = (),
+) -> Package:
+    content = firmware_zip(runtime, model.ports, test, shipping.options.c_name, parts)
+    return Package({"firmware.zip": content}, {"firmware": memory_of(runtime, model.ports, parts)})
 
 
-def _test_vectors(model: Artifact, samples: Subset) -> Iterator[tuple[list[Array], list[Array]]]:
-    """The stored inputs and outputs of the first samples, as a stream."""
-    state = model.initial_state
+def telling_vectors(model: Artifact, samples: Subset) -> list[Vector]:
+    """Calls whose outputs are least saturated: a sure answer survives even damaged weights."""
     size = sum(type.nbytes for type in (*model.inputs.values(), *model.outputs.values()))
-    for row in samples.in_order().rows[: min(max(_MOST_VECTOR_BYTES // size, 1), _VECTORS)]:
-        inputs = model.encode(model.batch_of([samples.source[row]]), state)
+    count = min(max(_MOST_VECTOR_BYTES // size, 1), _VECTORS)
+    types = list(model.outputs.values())
+    best: list[tuple[float, Vector]] = []
+    for vector in _calls(model, samples):
+        score = float(np.mean(list(map(_sensitivity, types, vector[1]))))
+        best = sorted([*best, (score, vector)], key=lambda each: -each[0])[:count]
+        if len(best) == count and best[-1][0] == 1:
+            break
+    return [vector for _, vector in best]
+
+
+def _sensitivity(type: TensorType, codes: Array) -> float:
+    """From 0 to 1, which two clear codes reach, or an only one."""
+    if not type.quant:
+        return 1
+    low, high = type.code_range
+    room = np.minimum(codes.astype(np.int64) - low, high - codes.astype(np.int64))
+    return min(float(room.clip(max=_CLEAR_STEPS).sum()) / _CLEAR_STEPS / min(codes.size, 2), 1)
+
+
+def _calls(model: Artifact, samples: Subset) -> Iterator[Vector]:
+    """The first samples as a stream, then blends of them, of which a classifier is less sure."""
+    rows = samples.in_order().rows[:_SAMPLES_TRIED]
+    given = (samples.source[row] for row in rows)
+    pairs = itertools.pairwise(samples.source[row] for row in rows)
+    blends = (list(map(_blend, first, second)) for first, second in pairs)
+    state = model.initial_state
+    for sample in itertools.chain(given, blends):
+        inputs = model.encode(model.batch_of([sample]), state)
         state = model.state_after(outputs := model.runner.run(inputs))
         yield [x[0, ...] for x in inputs], [x[0, ...] for x in outputs]
+
+
+def _blend(first: Array, second: Array) -> Array:
+    """Halfway between two ids is no id."""
+    return first / 2 + second / 2 if first.dtype.kind == "f" else first

@@ -206,5 +206,6 @@ class Built:
     @cached_property
     def model(self) -> Artifact:
         """The file that is judged, and that the back end compiles."""
-        own = self.context.candidate.backend.emit(self.quantized, self.ports)
+        backend, keeps_codes = self.context.candidate.backend, bool(self.context.source.dtype)
+        own = backend.emit(self.quantized, self.ports, keeps_codes)
         return self.context.samples.as_sent(own) if own else self.tosa

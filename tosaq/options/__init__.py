@@ -92,7 +92,7 @@ class Options(Strict):
         None, description="Give the most accurate model that fits this flash, or file size."
     )
     max_sram_kib: Kibibytes | None = Field(
-        None, description="Give the most accurate model that an Ethos-U runs in this SRAM."
+        None, description="Give the most accurate model that the target runs in this RAM."
     )
     max_cycles: Annotated[int, Field(ge=1, lt=2**53)] | None = Field(
         None, description="Give the most accurate model that an Ethos-U runs in these cycles."
@@ -111,6 +111,9 @@ class Options(Strict):
         False, description="Go through a .tflite, so that the CPU runs what the Ethos-U lacks."
     )
     vela: VelaOptions | None = Field(None, description="The board that Vela compiles for.")
+    c_name: Annotated[str, Field(pattern=r"^[A-Za-z][A-Za-z0-9_]{0,23}$")] = Field(
+        "tosaq", description="The prefix of the firmware's C names, so that two models can link."
+    )
     signature: str | None = Field(
         None,
         description="The signature to convert: serving_default, or the only one, if not given.",

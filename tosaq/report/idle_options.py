@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 
 from tosaq.backends import BACKENDS
-from tosaq.backends.costs import CYCLES, SRAM
 from tosaq.compile.context import PassContext
 from tosaq.compile.job import Job
 
@@ -59,10 +58,8 @@ def _on_this_backend(
     for kind in BACKENDS:
         if not isinstance(backend, kind):
             yield from kind.own_options.items()
-    unknown = f"nothing says what a model needs on the target {backend.name}"
-    yield from ((f"max_{kind}", unknown) for kind in (SRAM, CYCLES) if kind not in backend.measures)
-    if context.options.minimize == "cycles" and CYCLES not in backend.measures:
-        yield "minimize", unknown
+    if "firmware" not in backend.sections:
+        yield "c_name", f"the target {backend.name} gives no firmware"
     if backend.weight_coding == "int8":
         why_weights_stay = why_weights_stay or "this target takes 8 bits for each weight"
     if why_weights_stay:

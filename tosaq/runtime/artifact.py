@@ -8,6 +8,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from ir.limits import Limits
+from ir.tflite_process import Kernels
 from ir.types import Array, TensorType, quantized
 from lowering.tflite import LiteFile
 
@@ -43,8 +44,8 @@ class Runner(Protocol):
 class _OnLiteRt:
     batch_size = 4  # LiteRT takes one at a time; this only spreads the cost of reading them
 
-    def __init__(self, content: bytes, reference: bool) -> None:
-        self._file = LiteFile(content, reference)
+    def __init__(self, content: bytes, kernels: Kernels) -> None:
+        self._file = LiteFile(content, kernels)
 
     def run(self, inputs: Sequence[Array]) -> list[Array]:
         rows = [self._file.run(sample) for sample in zip(*inputs, strict=True)]
@@ -55,14 +56,14 @@ class _OnLiteRt:
 class Artifact:
     """A TOSA or .tflite file, and the `inputs`, `outputs` and `states` that its report declares.
 
-    A .tflite runs on LiteRT's default kernels, or on the `reference_kernels` that Micro shares.
-    With a `front_end`, it is fed that one's inputs in place of the features that it gives.
+    A .tflite runs on those `kernels`. With a `front_end`, it is fed that one's inputs in place of
+    the features that it gives.
     """
 
     content: bytes
     ports: Mapping[str, Any]
     loop_steps: int = Limits.loop_steps
-    reference_kernels: bool = False
+    kernels: Kernels = "default"
     name: str = "model.tosa"
     layer_names: Mapping[str, str] | None = None  # by tensor; a TOSA file holds them itself
     front_end: "Artifact | None" = None
@@ -107,7 +108,7 @@ class Artifact:
     @cached_property
     def runner(self) -> Runner:
         if self.content[4:8] == b"TFL3":
-            return _OnLiteRt(self.content, self.reference_kernels)
+            return _OnLiteRt(self.content, self.kernels)
         from lowering.tosa.executor import Executor  # late: it loads Numba
 
         return Executor(self.content, self.loop_steps)

@@ -53,7 +53,7 @@ class LiteBench(Bench):
         assert schema.TensorType.FLOAT32 not in types
         assert ops_micro_lacks(content) == list(lacking)
         runs = {
-            "reference": LiteFile(content, reference=True).run(self.feeds),
+            "reference": LiteFile(content, "reference").run(self.feeds),
             "optimized": run_without_xnnpack(content, self.feeds),
             "xnnpack": LiteFile(content).run(self.feeds),
         }
