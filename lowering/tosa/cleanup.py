@@ -34,7 +34,7 @@ def clean_up(graph: Graph, target: Target) -> Counter[str]:
     ]
     counts = apply_rules(graph, rules)
     for region in [graph.body, *(inner for op in graph.walk() for inner in op.regions)]:
-        counts.update(_share_equal_values(region, target))
+        counts.update(share_equal_values(region, target))
     return counts
 
 
@@ -159,7 +159,7 @@ def _identity(op: Op) -> Hashable:
     return stored, op.name, op.operands, *attributes
 
 
-def _share_equal_values(region: Region, target: Target) -> list[str]:
+def share_equal_values(region: Region, target: Target) -> list[str]:
     seen: dict[Hashable, list[Op]] = {}
     shared = []
     for op in region.ops:

@@ -84,7 +84,9 @@ def test_both_parts_follow_keras_on_arms_reference_model(spotter):
 
 def test_the_front_end_has_one_fft_and_no_fourier_matrix(spotter):
     content = spotter[2].artifacts["front_end.tosa"]
-    assert [op.kind for op in read_blocks(content)[b"main"].operators].count("rfft2d") == 1
+    assert [op.kind for op in read_blocks(content)[b"main"].operators].count(
+        "rfft2d"
+    ) == 1  # for both parts
     assert len(content) < 16_000
 
 

@@ -7,8 +7,9 @@ from typing import Any
 
 from ir.graph import Graph
 from lowering.targets.target import TOSA
-from lowering.tosa.cleanup import clean_up
+from lowering.tosa.cleanup import clean_up, share_equal_values
 from lowering.tosa.flatbuffer import write_flatbuffer
+from lowering.tosa.frame_batches import batch_frames
 from lowering.tosa.legalize import legalize
 from quant.measure.runner import Runner
 from quant.measure.samples import Sample, Subset, Transformed, fed_names
@@ -29,6 +30,8 @@ class FrontEnd:
     @cached_property
     def artifact(self) -> Artifact:
         lowered, ports = self.graph.clone(), interface(self.graph, self.channel_scales)
+        share_equal_values(lowered.body, TOSA)
+        batch_frames(lowered)
         legalize(lowered, TOSA, "auto", False)
         clean_up(lowered, TOSA)
         return Artifact(write_flatbuffer(lowered), ports, name=FRONT_END)
