@@ -50,6 +50,9 @@ def _require_fit(holds: bool, x: Shape, weights: Shape) -> None:
 class Dense(Weighted):
     """Over the last axis of an input of any rank."""
 
+    # Where a fused LSTM will run it: the gates among its rows, each of which has one weight scale.
+    fused_gates: int = 0
+
     def positions(self, x: Shape, weights: Shape) -> Shape:
         _require_fit(weights[1:] == x[-1:], x, weights)
         return x[:-1]

@@ -5,7 +5,7 @@
 It starts from zeros, and takes one row of a sequence at each step, forwards or backwards.
 """
 
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from dataclasses import dataclass
 from typing import TypeVar
 
@@ -37,6 +37,7 @@ class Lstm:
     steps: int
     reads_backwards: bool
     gates: Sequence[Gate]  # input, forget, cell, output
+    layers: Set[ops.Dense]  # that hold their weights
     hidden: Value  # h', which has the planned type and one row for each of the batch
     cell: Value
     cell_clip: float
@@ -106,6 +107,7 @@ class _Matcher:
         self.inside = {*body.args, *(value for op in body.ops for value in op.results)}
         self.chain_operands: dict[Value, Value] = {}
         self.row_indices: list[Value] = []
+        self.layers: set[ops.Dense] = set()
 
     def lstm(self) -> Lstm:
         hidden = _origin(self.next[self.hidden])
@@ -142,6 +144,7 @@ class _Matcher:
             len(steps),
             reads_backwards=orders[0] != forwards,
             gates=[Gate(s.weights[sequence], s.weights[self.hidden], s.bias) for s in sums],
+            layers=self.layers,
             hidden=hidden,
             cell=new_cell,
             cell_clip=high,
@@ -184,6 +187,7 @@ class _Matcher:
             _need(_rows(value) == 1)
             return _Sum({}, _reals(value).ravel())
         if isinstance(op, ops.Dense):
+            self.layers.add(op)
             source = _origin(op.x) if is_of_all_steps else self.source(op.x)
             return _Sum({source: _reals(op.weights)}, _reals(op.bias))
         if isinstance(op, ops.Gather) and not is_of_all_steps:

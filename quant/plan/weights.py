@@ -21,8 +21,16 @@ def planned_type(value: Value, plan: Plan) -> TensorType:
 
 
 def is_per_tensor(layer: ops.Weighted, plan: Plan) -> bool:
-    rule = plan.policy.overrides.of("weights", [layer.layer], [layer.result.name])
-    return bool(rule == "per_tensor")
+    """Whether its output channels cannot each have a scale of their own."""
+    return _shared_scales(layer, plan) > 0
+
+
+def _shared_scales(layer: ops.Weighted, plan: Plan) -> int:
+    """How many scales equal runs of its output channels share, or 0 if each has its own."""
+    if plan.policy.overrides.of("weights", [layer.layer], [layer.result.name]) == "per_tensor":
+        return 1
+    gates = layer.fused_gates if isinstance(layer, ops.Dense) else 0
+    return gates if gates and planned_type(layer.x, plan).dtype == "int8" else 0
 
 
 def ruled_bits(layer: ops.Weighted, plan: Plan) -> int | None:
@@ -54,8 +62,8 @@ def weight_scales(layer: ops.Weighted, plan: Plan, bits: int | None = None) -> A
     reads_int8 = planned_type(layer.x, plan).dtype == "int8"
     if reads_int8 and weights[0].size * 127 * 255 > _INT32_ROOM:
         scales = np.maximum(scales, np.abs(weights).sum(axes) * 2 * 255 / _INT32_ROOM)
-    if is_per_tensor(layer, plan):
-        scales = np.full_like(scales, scales.max())
+    if count := _shared_scales(layer, plan):
+        scales = scales.reshape(count, -1).max(1).repeat(len(scales) // count)
     return scales
 
 

@@ -10,7 +10,7 @@ from ir.graph import Graph
 from ir.tflite_process import Kernels
 from lowering.firmware import SelfTest, memory_of, micro_runtime
 from lowering.targets import Target
-from lowering.targets.tflite import TFLITE
+from lowering.targets.tflite import TFLITE, TFLITE_FOR_VELA
 from lowering.tflite import LiteFile, check_tflite, ops_micro_lacks
 from lowering.tflite.file import write_tflite_with_layers
 from tosaq.backends.backend import Backend, Package, Product, Shipping
@@ -36,7 +36,7 @@ class Tflite(Backend):
 
     @property
     def target(self) -> Target:
-        return TFLITE
+        return TFLITE_FOR_VELA if self.for_npu else TFLITE
 
     @property
     def runs_on_litert(self) -> bool:

@@ -22,7 +22,7 @@ def can_fuse(b: LiteBuilder, lstm: Lstm, x: Tensor) -> bool:
     if not x.dtype == lstm.hidden.type.dtype == "int8":
         return False
     matrices = [w for gate in lstm.gates for w in (gate.input_weights, gate.recurrent_weights)]
-    if b.keeps_codes and not all(_has_one_scale(weights) for weights in matrices):
+    if b.keeps_codes and not all(_lie_on(w, _scale_of(w)) for w in matrices):
         return False
     # A calibrated int16 has one bit of headroom, which the coarsest cell may do without.
     return _cell_power(lstm) <= _COARSEST_CELL + 1 and all(
@@ -91,12 +91,13 @@ def _cell_power(lstm: Lstm) -> int:
 
 
 def _scale_of(weights: Array) -> float:
-    return float(np.abs(weights).max()) / 127 or 1.0
+    """The one that they have, if they do. Rounding with feedback may not reach the last code."""
+    scales = (float(np.abs(weights).max()) or 1.0) / np.arange(127, 119, -1)
+    return float(next((scale for scale in scales if _lie_on(weights, scale)), scales[0]))
 
 
-def _has_one_scale(weights: Array) -> bool:
-    steps = weights / _scale_of(weights)
-    return bool(np.allclose(steps, np.rint(steps), atol=1e-3))
+def _lie_on(weights: Array, scale: float) -> bool:
+    return bool(np.allclose(weights / scale, np.rint(weights / scale), atol=1e-3))
 
 
 def _stored(weights: Array) -> Tensor:

@@ -9,10 +9,14 @@ from ir import ops
 from ir.builder import Builder
 from ir.evaluator import Evaluator
 from ir.graph import Graph
-from ir.types import TensorType
+from ir.rewrite import apply_rules
+from ir.types import TensorType, quantized
 from lowering.firmware.model_file import read_model
 from lowering.firmware.resolver import used_ops
+from lowering.targets.tflite import TFLITE
 from lowering.tflite.lstm_pattern import plain_lstm
+from quant.plan.plan import Plan, Policy
+from quant.plan.weights import weight_scales
 from tests.lowering.tflite.bench import run_on_micro, run_without_xnnpack
 
 STEPS, UNITS, FEATURES = 5, 4, 3
@@ -59,6 +63,17 @@ def test_the_gates_that_are_found_compute_what_the_loop_does():
 )
 def test_a_near_miss_is_no_plain_lstm(change):
     assert plain_lstm(loop_of(**change)[1]) is None
+
+
+def test_the_plan_gives_each_gate_the_one_scale_that_the_kernel_takes():
+    graph, loop = loop_of()
+    apply_rules(graph, TFLITE.early_rewrites)
+    layer = next(op for op in loop.regions[1].ops if isinstance(op, ops.Dense))
+    layer.x.type = quantized(layer.x.shape, "int8", 0.1)
+    peaks = np.abs(ops.constant(layer.weights)).reshape(4, -1).max(1)
+    np.testing.assert_allclose(
+        weight_scales(layer, Plan(Policy())), peaks.repeat(UNITS) / 127, 1e-6
+    )
 
 
 @pytest.fixture(scope="module")
