@@ -138,7 +138,7 @@ class _Reader:
             conversion.variables[key] = self._add_state(key, name, tensor)
             conversion.state_types[key] = self._states[key][1]
         if self._selection.carries_state:
-            for tensor in dict.fromkeys(t for op in operators for t in op.reads if t.is_variable):
+            for tensor in self._selection.kept_variables:
                 self.scope.entries[tensor] = self._add_state(tensor, tensor.layer, tensor)
         conversion.has_started = True
 

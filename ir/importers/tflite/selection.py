@@ -84,8 +84,17 @@ class Selection:
         )
 
     @property
+    def kept_variables(self) -> list[Tensor]:
+        """Those that last from call to call: not one that an op sets first, as in our files."""
+        ops = self.ops[self.main]
+        read = dict.fromkeys(t for op in ops for t in op.reads if t.is_variable)
+        written = {t for op in ops for t in op.outputs}
+        return [tensor for tensor in read if tensor not in written]
+
+    @property
     def _recurrent_layers(self) -> list[Operator]:
-        return [op for op in self.ops[self.main] if any(t.is_variable for t in op.reads)]
+        kept = set(self.kept_variables)
+        return [op for op in self.ops[self.main] if not kept.isdisjoint(op.reads)]
 
     @property
     def carries_state(self) -> bool:
@@ -220,10 +229,12 @@ def _needed(graph: Subgraph, wanted: list[Tensor], effects: set[Operator]) -> li
 def _check_order(graph: Subgraph, ops: list[Operator], wanted: list[Tensor]) -> None:
     """Each tensor has one source, which comes before its readers."""
     ready = {t for t in graph.tensors if is_constant(t) or t.is_variable or 0 in t.shape}
+    preset = {tensor for op in ops for tensor in op.outputs if tensor.is_variable}
+    ready -= preset
 
     def define(tensors: list[Tensor]) -> None:
         for tensor in tensors:
-            if tensor in made or is_constant(tensor) or tensor.is_variable:
+            if tensor in made or is_constant(tensor) or (tensor.is_variable and tensor in ready):
                 raise file.damaged(f"the tensor {tensor.layer!r} has two sources")
             made.add(tensor)
 

@@ -103,3 +103,8 @@ def test_keras_lstms_are_fused_in_int8_and_every_call_starts_afresh(keras_lstms,
     for (found,) in (run_on_micro(content, [codes], 1), run_without_xnnpack(content, [codes])):
         error = (found.astype(float) - out["zero_point"]) * out["scale"] - truth
         assert 20 * np.log10(truth.std() / error.std()) > 28
+
+    if kind != "WHILE":  # whose variables are no state to whoever reads the file again
+        again = tosaq.quantize(content, options={"target": "tflite"}, evaluation=samples).report
+        assert again["states"] == [] and again["verification"]["worst"]["sqnr_db"] > 60
+        assert "state_not_carried" not in {warning["code"] for warning in again["warnings"]}
