@@ -6,12 +6,6 @@ The library runs no C compiler, so it cannot measure. Tests hold the figures ove
 from lowering.c.steps import Kernel, Layer, Loop, Rfft, TileKernel
 
 SHARED_BYTES = 1400  # model.c's helpers, and the functions that find the ports
-_MOST_UNROLLED_NODES = 24
-
-
-def unrolls(layer: Layer) -> bool:
-    """Whether the loop that finishes a tile is written out for each of its pixels."""
-    return layer.kernel.pixels > 1 and len(layer.finish.nodes) <= _MOST_UNROLLED_NODES
 
 
 def of_sums(kernel: Kernel) -> int:
@@ -20,11 +14,14 @@ def of_sums(kernel: Kernel) -> int:
     return 900
 
 
+def of_loop(loop: Loop, copies: int = 1) -> int:
+    return 60 + 20 * len(loop.nodes) * copies
+
+
 def of_step(step: Loop | Layer | Rfft) -> int:
+    """Without the helpers that it calls."""
     if isinstance(step, Rfft):
         return 1400
     if isinstance(step, Loop):
-        return 60 + 20 * len(step.nodes)
-    rest = step.finish.target.shape[0] % step.kernel.pixels
-    copies = step.kernel.pixels + rest if unrolls(step) else 1
-    return (200 if step.kernel.windows.is_pointwise else 700) + copies * 10 * len(step.finish.nodes)
+        return of_loop(step)
+    return 200 if step.kernel.windows.is_pointwise else 700

@@ -57,51 +57,64 @@ def scaled(
     shape: Shape,
     multiplier: Array,
     shift: Array,
+    zero: int,
     *,
-    bound: int | None = None,
+    bound: int | None,
     rounds_twice: bool = False,
     drops_negatives: bool = False,
 ) -> Expression:
-    """x * multiplier / 2**shift, rounded as RESCALE does. Both arrays broadcast to `shape`."""
+    """x * multiplier / 2**shift + zero, rounded as by RESCALE. The arrays broadcast to `shape`."""
     least, most = int(shift.min()), int(shift.max())
-    rounds_twice = rounds_twice and most > 31
+    rounds_twice, bound = rounds_twice and most > 31, 2**31 if bound is None else bound
 
     def by(function: str, x: Expression, counts: Array, *settings: int) -> Call:
         operands = x, constant(multiplier, "int32", shape), constant(counts, "int8", shape)
         return Call(function, operands, "int32", settings)
 
+    def down(function: str, x: Expression, left: Array) -> Expression:
+        has_room = left.min() >= -22  # for the zero point, above the bits that are shifted out
+        return by(function, x, left, zero) if has_room else plus(by(function, x, left, 0), zero)
+
     if x.dtype == "int64" or (rounds_twice and least <= 32):
-        return by("scale", x, shift, int(rounds_twice))
+        return plus(by("scale", x, shift, int(rounds_twice)), zero)
     if rounds_twice:
-        return by("scale_down_twice_relu" if drops_negatives else "scale_down_twice", x, 31 - shift)
-    if least == most and (multiplier == _ONE_HALF).all() and most < 62:
-        if most > 30:
-            return call("shift_right_rounded", "int32", x, most - 30)
-        return call("shift_left", "int32", x, 30 - most) if most < 30 else x
+        is_relu = drops_negatives and bound < 2**30 and most < 62
+        return down("scale_down_twice_relu" if is_relu else "scale_down_twice", x, 31 - shift)
+    if least == most <= 30 and (multiplier == _ONE_HALF).all():
+        return plus(call("shift_left", "int32", x, 30 - most) if most < 30 else x, zero)
+    if least == most < 62 and (multiplier == _ONE_HALF).all():
+        return plus(call("shift_right_rounded", "int32", x, most - 30), zero)
     if least > 32:
-        return by("scale_down", x, 32 - shift)
+        return down("scale_down", x, 32 - shift)
     if most <= 32:
-        return by("scale_up", x, 32 - shift)
+        return plus(by("scale_up", x, 32 - shift), zero)
     # Where x has room, shifting it left makes every channel's shift large.
     room = 33 - least
-    if bound is not None and bound << room < 2**31 and most + room <= 62:
-        return by("scale_down", call("shift_left", "int32", x, room), 32 - room - shift)
-    return by("scale", x, shift, 0)
+    if bound << room < 2**31 and most + room <= 62:
+        return down("scale_down", call("shift_left", "int32", x, room), 32 - room - shift)
+    return plus(by("scale", x, shift, 0), zero)
 
 
 def _rescale(op: Operator, x: View) -> Expression:
-    scaling = Scaling.of(op)
+    scaling, steps = Scaling.of(op), load(x)
     multiplier, shift = scaling.multiplier, scaling.shift
-    steps = scaled(
-        plus(load(x), -scaling.input_zp),
+    if op.inputs[0].dtype == "int64":  # its multiplier has 16 bits, and x may be of any size
+        if x.dtype == "int32" and shift.min() > 16:
+            more = np.minimum(62 - shift, 16)
+            multiplier, shift = multiplier << more, shift + more
+        else:
+            steps = call("add", "int64", steps, 0)
+    codes = scaled(
+        plus(steps, -scaling.input_zp),
         x.shape,
         multiplier,
         shift,
+        scaling.output_zp,
         bound=x.buffer.bound if x.buffer.itemsize >= 4 else 1 << 8 * x.buffer.itemsize,
         rounds_twice=scaling.rounds_twice,
         drops_negatives=scaling.output_zp == scaling.low,
     )
-    return saturated(plus(steps, scaling.output_zp), scaling.dtype)
+    return saturated(codes, scaling.dtype)
 
 
 def _cast(x: Expression, dtype: str) -> Expression:

@@ -9,6 +9,7 @@ from ir.types import Array
 from lowering.c.builder import StepBuilder
 from lowering.c.elementwise import call, plus
 from lowering.c.expressions import Expression, Literal, Load, load
+from lowering.c.movement import indexed
 from lowering.c.steps import (
     DepthwiseKernel,
     Kernel,
@@ -72,10 +73,10 @@ def _stored(rows: Array) -> tuple[View, int, dict[str, Buffer]]:
 def _tile_kernel(windows: Windows, codes: Array) -> Kernel:
     rows = np.pad(codes, ((0, len(codes) % 2), (0, -windows.depth % 4)))
     weights, channels, scratch = _stored(rows)
-    depth = rows.shape[1]
-    # The DSP path widens its patches to int16, and Helium's pads them to whole vectors.
-    scratch["patches"] = _bytes(TILE * max(2 * depth, rounded_up(depth, 16)))
-    scratch["staging"] = _bytes(depth)
+    depth_bytes = rows.shape[1] * windows.input.buffer.itemsize
+    # Helium pads its patches to whole vectors, and the other paths widen theirs to int16.
+    scratch["patches"] = _bytes(TILE * max(2 * rows.shape[1], rounded_up(depth_bytes, 16)))
+    scratch["staging"] = _bytes(depth_bytes)
     sums = Buffer("int32", TILE * channels)
     return TileKernel(windows, weights, TILE, channels, sums, scratch, View.constant(codes))
 
@@ -100,13 +101,21 @@ def _bound(layer: Weighted, codes: Array) -> int:
     return int((weights * reach + np.abs(layer.bias.values.astype(np.int64))).max())
 
 
+def _sum_type(x: View, bound: int | None) -> str:
+    """TOSA sums int16 codes in 48 bits. Where 32 are enough, every kernel is quicker."""
+    return "int32" if bound is not None and bound < 2**31 else _SUM_TYPES[x.dtype]
+
+
 def _emit(b: StepBuilder, op: Operator, kernel: Kernel, bias: View, bound: int | None) -> View:
     dtype, shape = op.result.dtype, (kernel.windows.pixels, op.result.shape[-1])
+    if dtype == "int64" and _sum_type(kernel.windows.input, bound) == "int32":
+        assert bias.values is not None
+        dtype, bias = "int32", View.constant(bias.values.astype(np.int32))
     result = View.of(Buffer(dtype, math.prod(shape), bound=bound), shape)
     value: Expression = Load(kernel.sums_as(shape))
     offsets = load(bias.broadcast(shape))
     if not (isinstance(offsets, Literal) and offsets.value == 0):
-        value = call("add", kernel.sums.dtype, value, offsets)
+        value = call("add", dtype, value, offsets)
     b.steps.append(Layer(kernel, Loop(result, value, b.name)))
     return result.reshaped(op.result.shape)
 
@@ -124,9 +133,9 @@ def _dense(b: StepBuilder, op: Operator, layer: Weighted) -> View:
     if windows.reads_each_pixel and windows.input.can_reshape((windows.pixels, windows.depth)):
         windows = Windows.of_rows(windows.input.reshaped((windows.pixels, windows.depth)))
     bound = _bound(layer, codes) if codes is not None and codes.dtype == np.int8 else None
-    if codes is not None and windows.input.dtype == "int8" and not layer.weight_zero:
+    if codes is not None and codes.dtype == np.int8 and not layer.weight_zero:
         layer = _without_input_zero(layer, codes)
-        if windows.pixels >= FEWEST_PIXELS_FOR_TILES:
+        if windows.pixels >= FEWEST_PIXELS_FOR_TILES and _sum_type(windows.input, bound) == "int32":
             return _emit(b, op, _tile_kernel(windows, codes), layer.bias, bound)
     kernel = row_kernel(windows, b.contiguous(layer.weights), layer.input_zero, layer.weight_zero)
     return _emit(b, op, kernel, layer.bias, bound)
@@ -191,7 +200,7 @@ def depthwise(b: StepBuilder, op: Operator, x: View, weights: View, bias: View, 
         layer = _without_input_zero(layer, codes.astype(np.int16) - weight_zero)
     channels = min(count, _MOST_CHANNELS)
     scratch = {"taps": Buffer("int32", layer.windows.taps), "outside": Buffer(x.dtype, count)}
-    sums = Buffer(_SUM_TYPES[x.dtype], TILE * channels)
+    sums = Buffer(_sum_type(x, bound), TILE * channels)
     grouped = _in_eights(b, rows, weight_zero)
     made = DepthwiseKernel(layer.windows, grouped, TILE, channels, sums, scratch)
     return _emit(b, op, made, layer.bias, bound)
@@ -200,9 +209,14 @@ def depthwise(b: StepBuilder, op: Operator, x: View, weights: View, bias: View, 
 def _in_eights(b: StepBuilder, rows: View, zero: int) -> View:
     """Weights of [channel, tap] as kernels/depthwise.h reads them."""
     (count, taps), dtype = rows.shape, "float32" if rows.dtype == "float32" else "int16"
+    paired, groups = taps - taps % 2, -(-count // 8)
+    places = np.arange(groups * 8 * taps).reshape(groups, 8, taps)
+    pairs = places[..., :paired].reshape(groups, 8, taps // 2, 2).swapaxes(1, 2)
+    order = np.hstack([pairs.reshape(groups, -1), places[..., paired:].reshape(groups, -1)])
+    order = order.ravel() % (count * taps)  # the last group is filled up with any weights
     if rows.values is not None:
-        padded = np.pad(rows.values.astype(dtype) - zero, ((0, -count % 8), (0, 0)))
-        return View.constant(padded.reshape(-1, 8, taps).swapaxes(1, 2))
-    eights = b.pad(rows, [(0, -count % 8), (0, 0)], 0).reshaped((-(-count // 8), 8, taps))
-    turned = eights.transposed((0, 2, 1))
-    return b.compute(dtype, turned.shape, plus(Load(turned), -zero))
+        return View.constant(rows.values.ravel()[order].astype(dtype) - zero)
+    moved = indexed(
+        b.reshape(rows, (rows.size,)), order.shape, {0: View.constant(order.astype(np.int32))}
+    )
+    return b.compute(dtype, moved.shape, plus(Load(moved), -zero))

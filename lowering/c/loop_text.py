@@ -19,12 +19,11 @@ _FEWEST_BYTES_FOR_A_CALL = 32  # of memmove or memset
 
 @dataclass
 class Level:
-    """One `for`, over an axis of the views. `index` is the position along that axis."""
+    """One `for`, over an axis of the views."""
 
     axis: int
     variable: str
     count: int | str
-    index: str = ""
     unrolls: bool = False
     lines: list[str] = field(default_factory=list)
     values: dict[Expression, str] = field(default_factory=dict)
@@ -55,10 +54,10 @@ def _number(literal: Literal) -> str:
 
 
 class LoopWriter:
-    """`levels` run from the outermost in. The buffer `tile` is indexed by their bare variables."""
+    """`levels` run from the outermost in."""
 
-    def __init__(self, unit: Unit, loop: Loop, levels: list[Level], tile: Buffer | None = None):
-        self._loop, self._tile, self._pointers = loop, tile, Pointers(unit)
+    def __init__(self, unit: Unit, loop: Loop, levels: list[Level], pointers: Pointers) -> None:
+        self._loop, self._pointers = loop, pointers
         self._levels = [Level(-1, "", 0), *levels]
         self._lane_axis = len(loop.target.shape) - 1 if takes_lanes(loop) else None
         self._locals, self._live = 0, "LANES"
@@ -118,9 +117,7 @@ class LoopWriter:
         terms, depth = [], 0
         for number, level in enumerate(self._levels):
             if 0 <= level.axis < len(view.shape) and (stride := view.strides[level.axis]):
-                index = level.index if level.index and view.buffer is not self._tile else ""
-                index = index or level.variable
-                terms.append(index if stride == 1 else f"{index} * {stride}")
+                terms.append(level.variable if stride == 1 else f"{level.variable} * {stride}")
                 depth = number
         for lookup in view.lookups:
             (place, at), row = self._index(lookup.indices), self._fresh("row")
@@ -154,8 +151,7 @@ class LoopWriter:
 
     def _load(self, view: View) -> tuple[str, int]:
         index, depth = self._index(view)
-        pointer = self._pointers.name(view.buffer, "sums" if view.buffer is self._tile else "")
-        element = f"{pointer}[{index}]"
+        element = f"{self._pointers.name(view.buffer)}[{index}]"
         if self._lane_axis is None or not view.strides[self._lane_axis]:
             return self._spread(element), depth
         return f"load_{C_TYPES[view.dtype]}(&{element}, {self._live})", depth
@@ -222,5 +218,5 @@ def loop_lines(unit: Unit, loop: Loop) -> list[str]:
     loop = _with_fewest_axes(loop)
     levels = [Level(axis, f"i{axis}", size) for axis, size in enumerate(loop.target.shape)]
     if (row_bytes := _row_bytes(loop)) >= _FEWEST_BYTES_FOR_A_CALL:
-        return LoopWriter(unit, loop, levels[:-1]).row_copy(row_bytes)
-    return LoopWriter(unit, loop, levels).statement()
+        return LoopWriter(unit, loop, levels[:-1], Pointers(unit)).row_copy(row_bytes)
+    return LoopWriter(unit, loop, levels, Pointers(unit)).statement()

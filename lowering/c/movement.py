@@ -50,7 +50,7 @@ def concat(b: StepBuilder, op: Operator, *parts: View) -> View:
     return result
 
 
-def _indexed(x: View, shape: Shape, indices: dict[int, View]) -> View:
+def indexed(x: View, shape: Shape, indices: dict[int, View]) -> View:
     """x with the position along some axes taken from indices, which broadcast to `shape`."""
     lookups = []
     for axis, index in indices.items():
@@ -69,7 +69,7 @@ def _narrowest(indices: Array) -> View:
 def _rows(x: View, indices: View) -> View:
     if indices.values is not None:
         indices = _narrowest(indices.values)
-    return _indexed(x, (*indices.shape, x.shape[2]), {1: indices.reshaped((*indices.shape, 1))})
+    return indexed(x, (*indices.shape, x.shape[2]), {1: indices.reshaped((*indices.shape, 1))})
 
 
 def gather(b: StepBuilder, op: Operator, x: View, indices: View) -> View:
@@ -107,7 +107,7 @@ def resize(b: StepBuilder, op: Operator, x: View, *_: View) -> View:
 
     terms: list[Expression] = []
     for (row, down), (column, across) in product(neighbours(1), neighbours(2)):
-        corner = Load(_indexed(x, shape, {1: row, 2: column}))
+        corner = Load(indexed(x, shape, {1: row, 2: column}))
         weighted = call("mul", dtype, call("mul", dtype, corner, down), across)
         terms.append(corner if is_nearest else weighted)
     return b.compute(dtype, shape, reduce(lambda a, term: call("add", dtype, a, term), terms))

@@ -77,5 +77,6 @@ def avg_pool2d(b: StepBuilder, op: Operator, x: View) -> View:
     taps = math.prod(total.extents)
     bits = np.frexp(counts - 1)[1].astype(np.int64)  # TOSA's reciprocal_scale
     multiplier, bound = ((2**30 + 1) << bits) // counts, taps << 8 * x.buffer.itemsize
-    steps = scaled(plus(total, -input_zp * taps), shape, multiplier, 30 + bits, bound=bound)
-    return b.compute(x.dtype, shape, saturated(plus(steps, output_zp), x.dtype))
+    steps = plus(total, -input_zp * taps)
+    codes = scaled(steps, shape, multiplier, 30 + bits, output_zp, bound=bound)
+    return b.compute(x.dtype, shape, saturated(codes, x.dtype))

@@ -37,15 +37,16 @@ def _copies_onto_itself(unit: Unit, step: Step) -> bool:
 
 def _call(unit: Unit, step: Loop | Layer | Rfft) -> str:
     """Defines the step's function."""
-    number, can_fail = len(unit.functions), isinstance(step, Loop) and step.can_fail
+    can_fail = isinstance(step, Loop) and step.can_fail
     if isinstance(step, Loop):
         lines = loop_lines(unit, step)
     elif isinstance(step, Layer):
-        lines = layer_lines(unit, step, number)
+        lines = layer_lines(unit, step)
     else:
         lines = _rfft_lines(unit, step)
     if can_fail:
         lines.append("return 0;")
+    number = len(unit.functions)
     signature = f"OUTLINED {'int' if can_fail else 'void'} step_{number}(unsigned char *arena)"
     unit.define(signature, lines, _UNSAFE_IN_A_COMMENT.sub("_", step.name)[-_LONGEST_COMMENT:])
     unit.code_bytes += code_size.of_step(step)

@@ -48,7 +48,7 @@ class Loop:
     def reduces(self) -> bool:
         return any(isinstance(node, Reduce) for node in self.nodes)
 
-    def _with_views(self, change: Callable[[View], View]) -> "Loop":
+    def with_views(self, change: Callable[[View], View]) -> "Loop":
         value = with_loads(self.value, lambda view: Load(change(view)))
         return replace(self, target=change(self.target), value=value)
 
@@ -60,11 +60,11 @@ class Loop:
         rank = len(self.target.shape)
         if shape == self.target.shape:
             return self
-        return self._with_views(lambda view: view.reshaped(shape + view.shape[rank:]))
+        return self.with_views(lambda view: view.reshaped(shape + view.shape[rank:]))
 
     def transposed(self, order: Sequence[int]) -> "Loop":
         rank = len(order)
-        return self._with_views(lambda x: x.transposed([*order, *range(rank, len(x.shape))]))
+        return self.with_views(lambda x: x.transposed([*order, *range(rank, len(x.shape))]))
 
 
 @dataclass(frozen=True)

@@ -43,22 +43,30 @@ class Unit:
         heading = [f"/* {comment} */"] if comment else []
         self.functions.append("\n".join([*heading, signature, "{", *indented(lines), "}"]))
 
-    def helper(self, parameters: str, statement: str, code_bytes: int) -> str:
-        """A kernel with its sizes fixed, as a function that layers of the same sizes share."""
-        if statement not in self._helpers:
-            name = f"{statement.partition('(')[0]}_{len(self._helpers)}"
-            self.define(f"OUTLINED void {name}({parameters})", [statement])
-            self._helpers[statement] = name
+    def helper(
+        self,
+        stem: str,
+        parameters: str,
+        lines: list[str],
+        code_bytes: int,
+        linkage: str = "OUTLINED",
+    ) -> str:
+        """A function with its sizes fixed, which layers of the same sizes share."""
+        key = "\n".join([linkage, parameters, *lines])
+        if key not in self._helpers or linkage == "INLINE":
             self.code_bytes += code_bytes
-        return self._helpers[statement]
+        if key not in self._helpers:
+            self._helpers[key] = f"{stem}_{len(self.functions)}"
+            self.define(f"{linkage} void {self._helpers[key]}({parameters})", lines)
+        return self._helpers[key]
 
 
 class Pointers:
     """The local names that one function gives to buffers."""
 
-    def __init__(self, unit: Unit) -> None:
+    def __init__(self, unit: Unit, parameters: dict[Buffer, str] | None = None) -> None:
         self._unit = unit
-        self._names: dict[Buffer, str] = {}
+        self._names = dict(parameters or {})
         self.declarations: list[str] = []
 
     def name(self, buffer: Buffer, hint: str = "") -> str:

@@ -46,15 +46,22 @@ typedef int32_t MAY_ALIAS i32;
 typedef int64_t MAY_ALIAS i64; /* TOSA's int48 */
 typedef float MAY_ALIAS f32;
 
-/* A buffer's address. GCC 12 may work out one buffer's addresses from another's, lose track of what
- * they point to, and drop the stores. So it is not told that they share a base. */
-INLINE void *at(unsigned char *arena, size_t offset)
+/* GCC 12 may work out one buffer's addresses from another's, lose track of what they point to, and
+ * drop the stores. So it is not told where an address comes from, which also keeps loops simple. */
+INLINE void *opaque(const void *address)
 {
-    void *address = arena + offset;
 #ifdef __GNUC__
     __asm__("" : "+r"(address));
 #endif
-    return address;
+    return (void *)address;
+}
+
+INLINE void *at(unsigned char *arena, size_t offset) { return opaque(arena + offset); }
+
+/* Of int8 or int16 codes, which take `width` bytes each. */
+INLINE int32_t code_at(const i8 *codes, int index, int width)
+{
+    return width == 1 ? codes[index] : ((const i16 *)codes)[index];
 }
 
 INLINE int at_most(int count, int limit) { return count < limit ? count : limit; }
@@ -94,6 +101,25 @@ INLINE int32_t odd_bytes(int32_t word)
     int32_t pair;
     __asm__("sxtb16 %0, %1, ror #8" : "=r"(pair) : "r"(word));
     return pair;
+}
+
+/* The lower, or the upper, halves of two pairs. */
+INLINE int32_t lower_halves(int32_t first, int32_t second)
+{
+    __asm__("pkhbt %0, %1, %2, lsl #16" : "=r"(first) : "r"(first), "r"(second));
+    return first;
+}
+
+INLINE int32_t upper_halves(int32_t first, int32_t second)
+{
+    __asm__("pkhtb %0, %1, %2, asr #16" : "=r"(first) : "r"(second), "r"(first));
+    return first;
+}
+
+INLINE int32_t add_products(int32_t sum, int32_t pair, int32_t other)
+{
+    __asm__("smlad %0, %1, %2, %3" : "=r"(sum) : "r"(pair), "r"(other), "r"(sum));
+    return sum;
 }
 #endif
 

@@ -113,23 +113,25 @@ INLINE int32_t scale_up(int32_t x, int32_t multiplier, int32_t left)
     return upper_word(shift_left(x, left), multiplier, 0, 0x80000000u);
 }
 
-/* For a shift of 32 - left, which is over 32. */
-INLINE int32_t scale_down(int32_t x, int32_t multiplier, int32_t left)
+/* For a shift of 32 - left, which is over 32. These add a zero point if left >= -22. */
+INLINE int32_t scale_down(int32_t x, int32_t multiplier, int32_t left, int32_t zero)
 {
-    return upper_word(x, multiplier, (int32_t)1 << ~left, 0) >> -left;
+    return upper_word(x, multiplier, shift_left(2 * zero + 1, ~left), 0) >> -left;
 }
 
 /* Rounds twice, for a shift of 31 - left, which is over 32. */
-INLINE int32_t scale_down_twice(int32_t x, int32_t multiplier, int32_t left)
+INLINE int32_t scale_down_twice(int32_t x, int32_t multiplier, int32_t left, int32_t zero)
 {
     const uint32_t nudge = ((uint32_t)x & 0x80000000u) | 0x40000000u;
-    return upper_word(x, multiplier, ((int32_t)1 << (~left - 1)) + (x >> 31), nudge) >> ~left;
+    const int32_t high = shift_left(2 * zero + 1, ~left - 1) + (x >> 31);
+    return upper_word(x, multiplier, high, nudge) >> ~left;
 }
 
-/* The same where results below zero are clamped anyway, so that their rounding does not count. */
-INLINE int32_t scale_down_twice_relu(int32_t x, int32_t multiplier, int32_t left)
+/* The same for an x under 2^30, where results below zero are clamped: their rounding is moot. */
+INLINE int32_t scale_down_twice_relu(int32_t x, int32_t multiplier, int32_t left, int32_t zero)
 {
-    return upper_word(x, multiplier, (int32_t)1 << (~left - 1), 0x40000000u) >> ~left;
+    const int32_t high = shift_left(2 * zero + 1, ~left);
+    return upper_word(shift_left(x, 1), multiplier, high, 0x80000000u) >> -left;
 }
 
 #endif

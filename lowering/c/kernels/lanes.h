@@ -27,10 +27,14 @@ typedef int32x4_t lanes;
 
 INLINE lanes splat(int32_t x) { return vdupq_n_s32(x); }
 
+/* GCC folds an offset into a plain load, but not into an intrinsic's. */
+typedef lanes MAY_ALIAS __attribute__((aligned(4))) whole_lanes;
+
 #define IS_FULL(live) (__builtin_constant_p(live) && (live) >= LANES)
 #define MEMORY_OPS(type, letter)                                                                   \
     INLINE lanes load_##type(const type *from, int live)                                           \
     {                                                                                              \
+        if (IS_FULL(live) && sizeof(type) == 4) return *(const whole_lanes *)from;                 \
         if (IS_FULL(live)) return vldr##letter##q_s32(from);                                       \
         return vldr##letter##q_z_s32(from, vctp32q(live));                                         \
     }                                                                                              \
@@ -96,19 +100,24 @@ INLINE lanes scale_up_x4(lanes x, lanes multiplier, lanes left)
     return vrmulhq_s32(vshlq_s32(x, left), multiplier);
 }
 
-INLINE lanes scale_down_x4(lanes x, lanes multiplier, lanes left)
+INLINE lanes round_and_add(lanes x, lanes left, int32_t zero)
 {
-    return vrshlq_s32(vmulhq_s32(x, multiplier), left);
+    return zero ? add_x4(vrshlq_s32(x, left), splat(zero)) : vrshlq_s32(x, left);
 }
 
-INLINE lanes scale_down_twice_x4(lanes x, lanes multiplier, lanes left)
+INLINE lanes scale_down_x4(lanes x, lanes multiplier, lanes left, int32_t zero)
 {
-    return vrshlq_s32(add_x4(vqrdmulhq_s32(x, multiplier), vshrq_n_s32(x, 31)), left);
+    return round_and_add(vmulhq_s32(x, multiplier), left, zero);
 }
 
-INLINE lanes scale_down_twice_relu_x4(lanes x, lanes multiplier, lanes left)
+INLINE lanes scale_down_twice_x4(lanes x, lanes multiplier, lanes left, int32_t zero)
 {
-    return vrshlq_s32(vqrdmulhq_s32(x, multiplier), left);
+    return round_and_add(add_x4(vqrdmulhq_s32(x, multiplier), vshrq_n_s32(x, 31)), left, zero);
+}
+
+INLINE lanes scale_down_twice_relu_x4(lanes x, lanes multiplier, lanes left, int32_t zero)
+{
+    return round_and_add(vqrdmulhq_s32(x, multiplier), left, zero);
 }
 
 #endif

@@ -5,12 +5,6 @@
 #include "windows.h"
 
 #ifdef USE_DSP
-INLINE int32_t add_products(int32_t sum, int32_t pair, int32_t other)
-{
-    __asm__("smlad %0, %1, %2, %3" : "=r"(sum) : "r"(pair), "r"(other), "r"(sum));
-    return sum;
-}
-
 INLINE int64_t add_products_i64(int64_t sum, int32_t pair, int32_t other)
 {
     __asm__("smlald %Q0, %R0, %1, %2" : "+r"(sum) : "r"(pair), "r"(other));
@@ -57,7 +51,7 @@ INLINE void few_sums_i8(const i8 *x, int x_zero, const i8 *w, int w_zero, int de
         total[c] -= (uint32_t)w_zero * (uint32_t)(x_total - depth * x_zero);
     }
 #elif defined(USE_DSP)
-    UNROLL(2)
+    UNROLL(8)
     for (int i = 0; i < done; i += 4) {
         const int32_t codes = read_word(x + i);
         const int32_t even = less_zero_point(even_bytes(codes), x_zero);
@@ -70,6 +64,7 @@ INLINE void few_sums_i8(const i8 *x, int x_zero, const i8 *w, int w_zero, int de
             sum = add_products(sum, odd, less_zero_point(odd_bytes(weights), w_zero));
             total[c] = (uint32_t)sum;
         }
+        __asm__ volatile("" ::: "memory"); /* or GCC loads far ahead, and runs out of registers */
     }
 #endif
     for (int i = done; i < depth; i++) {
@@ -112,11 +107,8 @@ INLINE void row_sums_i16_i8(const i16 *x, const i8 *w, int w_zero, int depth, in
             const int32_t weights = read_word(w + i);
             const int32_t even = less_zero_point(even_bytes(weights), w_zero);
             const int32_t odd = less_zero_point(odd_bytes(weights), w_zero);
-            int32_t first, second;
-            __asm__("pkhbt %0, %1, %2, lsl #16" : "=r"(first) : "r"(even), "r"(odd));
-            __asm__("pkhtb %0, %1, %2, asr #16" : "=r"(second) : "r"(odd), "r"(even));
-            total = add_products_i64(total, read_word(x + i), first);
-            total = add_products_i64(total, read_word(x + i + 2), second);
+            total = add_products_i64(total, read_word(x + i), lower_halves(even, odd));
+            total = add_products_i64(total, read_word(x + i + 2), upper_halves(even, odd));
         }
 #endif
         for (int i = done; i < depth; i++) total += (int32_t)x[i] * (w[i] - w_zero);

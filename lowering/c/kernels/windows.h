@@ -17,7 +17,7 @@ typedef struct {
 
 typedef struct {
     window_axis planes, rows, columns;
-    int batch_step;
+    int batches, batch_step;
     int pixel_bytes;
     int fill; /* each byte of the padding */
 } window;
@@ -25,18 +25,27 @@ typedef struct {
 /* Where a window starts. It may lie in the padding. */
 typedef struct {
     int plane, row, column;
-    int offset;
+    int offset, batch_offset;
 } corner;
+
+/* Takes the position along one axis off a pixel's number. `outer` counts those of the axes above. */
+INLINE int start_along(const window_axis *axis, unsigned *pixel, int outer)
+{
+    const unsigned position = outer > 1 ? *pixel % (unsigned)axis->results : *pixel;
+    *pixel = outer > 1 ? *pixel / (unsigned)axis->results : 0;
+    return (int)position * axis->stride - axis->pad;
+}
 
 INLINE corner corner_of(const window *w, unsigned pixel)
 {
-    const unsigned line = pixel / w->columns.results, image = line / w->rows.results;
+    const int images = w->batches * w->planes.results;
     corner c;
-    c.column = (int)(pixel % w->columns.results) * w->columns.stride - w->columns.pad;
-    c.row = (int)(line % w->rows.results) * w->rows.stride - w->rows.pad;
-    c.plane = (int)(image % w->planes.results) * w->planes.stride - w->planes.pad;
-    c.offset = c.plane * w->planes.step + c.row * w->rows.step + c.column * w->columns.step;
-    if (w->batch_step) c.offset += (int)(image / w->planes.results) * w->batch_step;
+    c.column = start_along(&w->columns, &pixel, images * w->rows.results);
+    c.row = start_along(&w->rows, &pixel, images);
+    c.plane = start_along(&w->planes, &pixel, w->batches);
+    c.batch_offset = (int)pixel * w->batch_step;
+    c.offset = c.batch_offset + c.plane * w->planes.step + c.row * w->rows.step +
+               c.column * w->columns.step;
     return c;
 }
 
@@ -119,11 +128,6 @@ INLINE int tap_offset(const window_axis *axis, int start, int tap)
     return is_inside ? position * axis->step : -1;
 }
 
-INLINE int batch_offset(const window *w, corner c)
-{
-    return c.offset - c.plane * w->planes.step - c.row * w->rows.step - c.column * w->columns.step;
-}
-
 /* Copies a pixel's window to `patch`, in the order of the weights. */
 INLINE void gather_window(const window *w, const i8 *input, int pixel, i8 *patch)
 {
@@ -132,7 +136,7 @@ INLINE void gather_window(const window *w, const i8 *input, int pixel, i8 *patch
         gather_runs(w, input, c, patch);
         return;
     }
-    input += batch_offset(w, c);
+    input += c.batch_offset;
     for (int i = 0; i < w->planes.taps; i++) {
         const int plane = tap_offset(&w->planes, c.plane, i);
         for (int j = 0; j < w->rows.taps; j++) {

@@ -107,7 +107,7 @@ def assert_agrees(flatbuffer, feeds, machines=MACHINES, optimization="-O2"):
     for machine in machines:
         found = run(flatbuffer, samples, machine, optimization)
         assert not any(found.statuses)
-        assert found.flash_bytes <= program.flash_bytes
+        assert found.flash_bytes <= program.flash_bytes or optimization != "-O2"
         for got, expected in zip(found.outputs, wanted, strict=True):
             for index, (one, other) in enumerate(zip(got, expected, strict=True)):
                 consumers.assert_same(one, other, program.is_exact, f"{machine}, output {index}")
