@@ -1,21 +1,35 @@
 """Estimates, from above, of the Thumb code that GCC makes at -O2 for a Cortex-M4 or M55.
 
-The library runs no C compiler, so it cannot measure. Tests hold the figures over real objects.
+A job runs no C compiler, so it cannot measure. The figures, in bytes, are fitted to the sizes of
+compiled functions, and the tests hold their sum over every object that they build.
 """
 
-from lowering.c.steps import Kernel, Layer, Loop, Rfft, TileKernel
+from lowering.c.expressions import Reduce
+from lowering.c.steps import Kernel, Layer, Loop, Rfft, RowKernel, TileKernel
 
-SHARED_BYTES = 1400  # model.c's helpers, and the functions that find the ports
+SHARED_BYTES = 1400  # model.c's helpers and tables, and the functions that find the ports
 
 
 def of_sums(kernel: Kernel) -> int:
+    """Inner loops are unrolled in steps of four weights, up to a limit."""
+    steps = -(-kernel.windows.depth // 4)
     if isinstance(kernel, TileKernel):
-        return 100 + 52 * min(-(-kernel.windows.depth // 4), 16)
-    return 900
+        return 70 + 54 * min(steps, 16)
+    if isinstance(kernel, RowKernel):
+        return 200 + 130 * min(steps, 8) if kernel.windows.input.dtype == "int8" else 350
+    return 750 if kernel.sums.dtype == "int32" else 200
 
 
-def of_loop(loop: Loop, copies: int = 1) -> int:
-    return 60 + 20 * len(loop.nodes) * copies
+def of_windows(kernel: Kernel) -> int:
+    """The code that finds a tile's inputs."""
+    if not isinstance(kernel, TileKernel):
+        return 450
+    return 250 if kernel.windows.is_pointwise else 900
+
+
+def of_loop(loop: Loop, is_unrolled: bool = False) -> int:
+    reductions = sum(isinstance(node, Reduce) for node in loop.nodes)
+    return 50 + 100 * reductions + (46 if is_unrolled else 18) * len(loop.nodes)
 
 
 def of_step(step: Loop | Layer | Rfft) -> int:
@@ -24,4 +38,4 @@ def of_step(step: Loop | Layer | Rfft) -> int:
         return 1400
     if isinstance(step, Loop):
         return of_loop(step)
-    return 200 if step.kernel.windows.is_pointwise else 700
+    return 140 + 20 * len(step.finish.loads) + (200 if step.kernel.is_int4 else 0)

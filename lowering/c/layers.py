@@ -88,7 +88,7 @@ def row_kernel(windows: Windows, weights: View, input_zero: int, weight_zero: in
     if weights.values is not None and weights.dtype == "int8" and batches == 1:
         weights, channels, scratch = _stored(weights.values.reshape(count, depth))
     if not windows.is_pointwise:
-        scratch["staging"] = Buffer(windows.input.dtype, depth)
+        scratch["row"] = Buffer(windows.input.dtype, depth)
     sums = Buffer(_SUM_TYPES[windows.input.dtype], channels)
     return RowKernel(windows, weights, 1, channels, sums, scratch, input_zero, weight_zero, batches)
 

@@ -51,7 +51,7 @@ INLINE void few_sums_i8(const i8 *x, int x_zero, const i8 *w, int w_zero, int de
         total[c] -= (uint32_t)w_zero * (uint32_t)(x_total - depth * x_zero);
     }
 #elif defined(USE_DSP)
-    UNROLL(8)
+    UNROLL(4)
     for (int i = 0; i < done; i += 4) {
         const int32_t codes = read_word(x + i);
         const int32_t even = less_zero_point(even_bytes(codes), x_zero);

@@ -70,7 +70,7 @@ INLINE void tile_sums(const i8 *patches, int width, const i8 *weights, int depth
 INLINE void pack(i8 *patches, int pixel, int place, const i8 *from, int count, int width)
 {
     i32 *to = (i32 *)patches + (place + pixel) * 2;
-    UNROLL(8)
+    UNROLL(4)
     for (int i = 0; i < count; i += 4, to += 2 * TILE) {
         const int32_t word = read_word(from + i * width);
         if (width == 1) {
