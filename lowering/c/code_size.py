@@ -16,20 +16,20 @@ def of_sums(kernel: Kernel) -> int:
     if isinstance(kernel, TileKernel):
         return 70 + 54 * min(steps, 16)
     if isinstance(kernel, RowKernel):
-        return 200 + 130 * min(steps, 8) if kernel.windows.input.dtype == "int8" else 350
+        return 150 + 120 * min(steps, 8) if kernel.windows.input.dtype == "int8" else 350
     return 750 if kernel.sums.dtype == "int32" else 200
 
 
 def of_windows(kernel: Kernel) -> int:
     """The code that finds a tile's inputs."""
     if not isinstance(kernel, TileKernel):
-        return 450
-    return 250 if kernel.windows.is_pointwise else 900
+        return 400
+    return 170 if kernel.windows.is_pointwise else 850
 
 
 def of_loop(loop: Loop, is_unrolled: bool = False) -> int:
     reductions = sum(isinstance(node, Reduce) for node in loop.nodes)
-    return 50 + 100 * reductions + (46 if is_unrolled else 18) * len(loop.nodes)
+    return 30 + 80 * reductions + (42 if is_unrolled else 16) * len(loop.nodes)
 
 
 def of_step(step: Loop | Layer | Rfft) -> int:
@@ -38,4 +38,4 @@ def of_step(step: Loop | Layer | Rfft) -> int:
         return 1400
     if isinstance(step, Loop):
         return of_loop(step)
-    return 140 + 20 * len(step.finish.loads) + (200 if step.kernel.is_int4 else 0)
+    return 60 + 14 * len(step.finish.loads) + (200 if step.kernel.is_int4 else 0)

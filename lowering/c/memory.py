@@ -3,9 +3,11 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
+import numpy as np
+
 from lowering.c.layers import rounded_up
 from lowering.c.overlaps import Overlap, overlap
-from lowering.c.steps import If, Step, While, walk
+from lowering.c.steps import If, Layer, Loop, Step, While, walk
 from lowering.c.translate import Network
 from lowering.c.views import Buffer
 
@@ -14,6 +16,7 @@ from lowering.c.views import Buffer
 class Arena:
     offsets: dict[Buffer, int]
     size: int
+    fullest_layer: str = ""  # the user's layer during which the most is in use
 
 
 def _carried_in_place(steps: list[Step]) -> dict[Buffer, Buffer]:
@@ -83,6 +86,13 @@ class _Lifetimes:
             if (allowed := overlap(step, read))
         }
 
+    def fullest_layer(self) -> str:
+        in_use = np.zeros(self._now + 1, np.int64)
+        for buffer, born in self.first.items():
+            in_use[born : self.last[buffer] + 1] += buffer.nbytes
+        named = {now: x.name for now, x in self._steps.items() if isinstance(x, Loop | Layer)}
+        return named[max(named, key=lambda now: in_use[now])] if named else ""
+
     def neighbours(self) -> dict[Buffer, list[Buffer]]:
         """The buffers that are in use together with each."""
         found: dict[Buffer, list[Buffer]] = {}
@@ -135,4 +145,4 @@ def plan_arena(network: Network) -> Arena:
     plans = (_first_fit(sorted(born, key=key), neighbours, overlaps) for key in orders)
     best = min(plans, key=lambda arena: arena.size)
     shared = {buffer: best.offsets[lifetimes.home(buffer)] for buffer in lifetimes.homes}
-    return Arena(best.offsets | shared, best.size)
+    return Arena(best.offsets | shared, best.size, lifetimes.fullest_layer())

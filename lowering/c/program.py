@@ -49,6 +49,11 @@ class Program:
         return self._unit.arena.size
 
     @property
+    def fullest_layer(self) -> str:
+        """The user's layer that does most to set the arena's size."""
+        return self._unit.arena.fullest_layer
+
+    @property
     def constant_bytes(self) -> int:
         return sum(rounded_up(values.nbytes, 8) for values in self._unit.constants.values())
 

@@ -15,6 +15,7 @@ class Costs:
 
     totals: Mapping[str, float]
     layers: Sequence[LayerCost] = ()
+    fullest_layer: str = ""  # which needs the most RAM, where `layers` does not tell
 
     def figures(self) -> dict[str, float | None]:
         return {kind: self.totals.get(kind) for kind in KINDS}

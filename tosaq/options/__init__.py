@@ -21,6 +21,7 @@ SAMPLE_OPTIONS = ("preprocess", "columns", "label_column", "sample_rate", "class
 """The options that say how files become samples."""
 TargetName = Literal[
     "tosa",
+    "c",
     "tflite",
     "ethos-u85",
     "ethos-u55",
@@ -105,7 +106,7 @@ class Options(Strict):
     )
     target: TargetName = Field(
         "tosa",
-        description="Any TOSA 1.0 consumer, a .tflite for any chip, or what Vela takes for an NPU.",
+        description="Any TOSA 1.0 consumer, plain C or a .tflite for any chip, or an Ethos-U.",
     )
     cpu_fallback: bool = Field(
         False, description="Go through a .tflite, so that the CPU runs what the Ethos-U lacks."

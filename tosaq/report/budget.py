@@ -100,6 +100,8 @@ def _number(kind: str, cost: float) -> str:
 
 def _limiting(kind: str, limit: float, costs: Costs, weights: Counter[str]) -> list[str]:
     """For SRAM the layers that pass the limit, and for a sum those that make up half of it."""
+    if kind == SRAM and costs.fullest_layer:
+        return [costs.fullest_layer]
     if costs.layers:
         weights = Counter()
         for each in costs.layers:
