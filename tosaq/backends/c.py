@@ -36,6 +36,7 @@ class _Compiled(Product):
     program: Program
 
     def package(self, shipping: Shipping) -> Package:
-        tolerance = 0 if self.program.is_exact else _STEPS_AFTER_FLOATS
+        has_codes = shipping.options.scheme != "float32"
+        tolerance = _STEPS_AFTER_FLOATS if has_codes and not self.program.is_exact else 0
         test = SelfTest(telling_vectors(self.model, shipping.samples), self.model.name, tolerance)
         return package_firmware(c_runtime(self.program), self.model, test, shipping)

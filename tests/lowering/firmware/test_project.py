@@ -78,11 +78,12 @@ def test_two_models_link_into_one_cmake_project(tmp_path):
         ("int8", adder(5, status=1), "FAIL: the model did not run"),
         ("int32", adder(6, "int32_t"), "FAIL: 1 wrong"),
         ("float32", adder("5.0001f", "float"), "PASS: 0 wrong"),
+        ("float32", adder("5.1f", "float"), "FAIL: 1 wrong"),
     ],
 )
 def test_the_self_test_fails_beyond_its_tolerance(tmp_path, dtype, runtime, said):
     vector = [np.array([1], dtype)], [np.array([6], dtype)]
-    test = SelfTest([vector], tolerance=0 if dtype == "float32" else 2)
+    test = SelfTest([vector], tolerance=2)
     unpack(firmware_zip(runtime, ports(dtype), test), tmp_path)
     flags = "-std=c99 -Wall -Wextra -Werror -pedantic"
     subprocess.run(["cc", *flags.split(), *tmp_path.glob("*.c")], cwd=tmp_path, check=True)
