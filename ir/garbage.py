@@ -1,5 +1,6 @@
 """A graph is full of cycles, so only Python's collector frees it, and that counts objects alone."""
 
+import ctypes
 import gc
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,7 +10,7 @@ from ir.ops import Const
 from ir.shared_setting import SharedSetting
 
 _OBJECTS_BETWEEN_COLLECTIONS = 100_000
-_WORTH_A_COLLECTION = 48 << 20  # bytes of weights
+_WORTH_A_COLLECTION = 48 << 20  # bytes of all weights, or of one activation
 
 
 @SharedSetting
@@ -25,7 +26,11 @@ def collecting_seldom() -> Iterator[None]:
 
 
 def free_dead_graphs(like: Graph) -> None:
-    """Call it after dropping copies of that graph, which may have had weights of their own."""
+    """Call it after dropping copies or runs of that graph, before work that needs much memory."""
     weights = sum(op.result.type.real.nbytes for op in like.walk() if isinstance(op, Const))
-    if weights > _WORTH_A_COLLECTION:
+    largest = max((value.type.real.nbytes for value in like.values()), default=0)
+    if max(weights, largest) > _WORTH_A_COLLECTION:
         gc.collect()
+        # glibc keeps the gaps in its heap, though larger arrays than those cannot use them.
+        if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+            trim(0)

@@ -8,7 +8,7 @@ from ir.types import TensorType
 from quant.measure.workers import Workers
 
 _BYTES_FOR_THREADS = 1 << 30  # beyond one more copy of the weights
-_LARGE_BYTES = 16 << 20
+_LARGE_BYTES = 8 << 20
 _LIVE_AT_ONCE = 12  # tensors of the largest size, when a model runs beside its source
 
 

@@ -14,6 +14,7 @@ from functools import cached_property
 import numpy as np
 
 from ir import ops
+from ir.garbage import free_dead_graphs
 from ir.graph import Graph, Value
 from ir.types import Array
 from quant.float_model import float_layers, logits_of, results_of
@@ -54,6 +55,7 @@ class Projection:
         """Over all the samples, or the first `count`."""
         differentiator, rows = Differentiator(self.graph), self.samples.rows[:count]
         scales, workers = self.survey.scales, for_recording(self.workers, self.graph)
+        free_dead_graphs(self.graph)
 
         def run(row: int) -> list[tuple[str, Array]]:
             tape, found = differentiator.record(self.samples.read(row)), list[tuple[str, Array]]()
