@@ -2,7 +2,8 @@
 
 import { isUploadsFault } from "../api.js";
 import { PARTS } from "../commands.js";
-import { h, retryNotice, toast } from "../dom.js";
+import { fill, h, retryNotice, toast } from "../dom.js";
+import { percent } from "../format.js";
 import { dropZone } from "./drop-zone.js";
 import { isPacked, partOf, survey, toUpload } from "./uploads.js";
 
@@ -21,6 +22,7 @@ const ZONES = {
   ],
 };
 const SAMPLES = ["calibration", "evaluation"];
+const LOOKING = "Looking at what it holds…";
 const MOST_NAMED = 5;
 
 /**
@@ -49,18 +51,21 @@ export function fileZones(kept, { onChange, onModelGone }) {
   /** A model that is one file is left to the inspection. */
   function take(part, upload) {
     const isUnknown = upload?.content && (part !== "model" || isPacked(upload));
-    const remark = isUnknown && h("p.muted", "Looking at what it holds…");
+    const remark = isUnknown && h("p.muted", LOOKING);
     put(part, upload, remark);
     if (isUnknown) {
       const control = new AbortController();
-      surveys.set(part, { control, done: look(part, upload, control.signal).then(onChange) });
+      const onProgress = (share) => fill(remark, LOOKING, share < 1 && ` ${percent(share)}`);
+      const done = look(part, upload, { signal: control.signal, onProgress }).then(onChange);
+      surveys.set(part, { control, done });
     }
     onChange();
   }
 
-  async function look(part, upload, signal) {
+  async function look(part, upload, control) {
+    const { signal } = control;
     try {
-      const found = await survey(part === "model" ? "project" : part, upload, { signal });
+      const found = await survey(part === "model" ? "project" : part, upload, control);
       if (signal.aborted) return;
       if (part === "model") sort(upload, found);
       else put(part, described(upload, found));

@@ -123,7 +123,7 @@ export function optionsForm(schema, given) {
       const isOwn = ([name, value]) =>
         MODELS_OWN.includes(name) || (name === "min_sqnr_db" && typeof value === "object");
       const own = Object.entries(read()).filter(isOwn);
-      set(Object.fromEntries(own.map(([name]) => [name, null])));
+      set({ preprocess: null, ...Object.fromEntries(own.map(([name]) => [name, null])) });
       wasNeeded = isOurQuestion = false;
       return Object.fromEntries(own);
     },

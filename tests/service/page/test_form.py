@@ -396,3 +396,5 @@ def test_an_unanswered_question_is_not_left_under_the_bar(page, filled):
     button(page, "Quantize").dispatch_event("click")
     expect(resize).to_be_focused()
     assert group(page, "resize").bounding_box()["y"] > 52
+    choose(page, "Model", {"other.tflite": MODEL})
+    expect(page.get_by_role("checkbox", name="preprocess")).not_to_be_checked()
