@@ -36,9 +36,16 @@ class Problem(Failure):
     )
 
 
+class Advice(BaseModel):
+    options: dict[str, Any] = Field(description="To merge into the job's. A null removes one.")
+    sqnr_db: float = Field(description="The weakest figure that the job measured with them.")
+    grade: str
+
+
 class Verdict(BaseModel):
     grade: str = Field(description="good, doubtful, bad or unknown.")
     detail: str
+    advice: list[Advice] = Field(default=[], description="Options that were tried, the best first.")
 
 
 class Progress(BaseModel):

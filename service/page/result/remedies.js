@@ -1,7 +1,7 @@
 // What the job did by itself to make the model good, and what it tried that the person may choose.
 
 import { actionButton, h, section } from "../dom.js";
-import { count, decibels, kibibytes, percent, signed } from "../format.js";
+import { count, decibels, kibibytes, signed } from "../format.js";
 import { optionText } from "../options.js";
 
 const COSTS = {
@@ -11,15 +11,14 @@ const COSTS = {
 };
 
 export function remedyList({ remedies = [] }) {
-  const items = remedies.map(({ detail, why, gain_db: gain, cost, int16_share: share }) => {
+  const items = remedies.map(({ detail, why, gain_db: gain, cost }) => {
     const costs = Object.entries(COSTS)
       .filter(([key]) => cost[key])
       .map(([key, text]) => `${cost[key] < 0 ? "−" : "+"}${text(Math.abs(cost[key]))}`);
-    const facts = [...costs, share && `${percent(share)} of activations at int16`].filter(Boolean);
     return h(
       "li",
       h("strong", `${signed(gain)} dB`),
-      h("", h("p", detail), h("p.muted", why), h("small", facts.join(" · "))),
+      h("", h("p", detail), h("p.muted", why), h("small", costs.join(" · "))),
     );
   });
   const note = "Plain int8 was not good enough. The scheme int8 gives it all the same.";

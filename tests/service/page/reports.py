@@ -113,7 +113,6 @@ def remedied_spotter(report):
         "why": "Their features differ in size.",
         "gain_db": 12.3,
         "cost": {"flash_kib": 0.5, "sram_kib": None, "cycles": None},
-        "int16_share": 0.4,
     }
     real = {"dtype": "float32", "scale": None, "zero_point": None}
     return report | {

@@ -149,8 +149,7 @@ def test_remedies_and_advice_are_shown_and_the_advice_runs(page, steered, finish
     asked = capture_rerun(page)
     open_job(page, steered, finished)
     expect(page.locator(".remedies li")).to_have_text(
-        "+12.3 dBThe inputs are int16.Their features differ in size."
-        "+0.5 KiB of flash · 40% of activations at int16"
+        "+12.3 dBThe inputs are int16.Their features differ in size.+0.5 KiB of flash"
     )
     expect(tile(page, "SQNR")).to_contain_text("14.0 dBin column 2; 31.0 dB in all")
     expect(row(page, "audio")).to_contain_text("input of the front end")
