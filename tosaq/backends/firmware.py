@@ -1,14 +1,15 @@
 """firmware.zip and the report's `firmware`, with a self-test on the user's own samples."""
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 import numpy as np
 
 from ir.types import Array, TensorType
-from lowering.firmware import Part, Runtime, SelfTest, Vector, firmware_zip, memory_of
+from lowering.firmware import Runtime, SelfTest, Vector, firmware_zip, memory_of
 from quant.measure.samples import Subset
 from tosaq.backends.backend import Package, Shipping
+from tosaq.backends.front_end import front_end_parts
 from tosaq.runtime.artifact import Artifact
 
 _VECTORS = 3
@@ -18,12 +19,9 @@ _CLEAR_STEPS = 32  # an output's code this far from both ends can show an error 
 
 
 def package_firmware(
-    runtime: Runtime,
-    model: Artifact,
-    test: SelfTest,
-    shipping: Shipping,
-    parts: Sequence[Part] = (),
+    runtime: Runtime, model: Artifact, test: SelfTest, shipping: Shipping
 ) -> Package:
+    parts = front_end_parts(model, shipping.samples)
     content = firmware_zip(runtime, model.ports, test, shipping.options.c_name, parts)
     return Package({"firmware.zip": content}, {"firmware": memory_of(runtime, model.ports, parts)})
 
