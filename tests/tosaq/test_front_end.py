@@ -1,6 +1,9 @@
 """Models that start from raw audio: a float front end, and an integer network behind it."""
 
+import io
 import json
+import subprocess
+import zipfile
 
 import keras
 import numpy as np
@@ -157,3 +160,71 @@ def test_an_fft_inside_the_network_is_quantized_with_a_warning(tmp_path):
     report = tosaq.quantize(path, sounds(20), {"effort": "fast"}).report
     assert report["front_end"] is None
     assert "fft_quantized" in [warning["code"] for warning in report["warnings"]]
+
+
+STRICT = "cc -std=c99 -O1 -Wall -Wextra -Werror -pedantic -fsanitize=address,undefined"
+HEAR = """
+#include <stdio.h>
+#include "kws_model.h"
+static uint64_t own[KWS_FRONT_END_ARENA_BYTES / 8 + 1];
+static unsigned char arena[KWS_ARENA_BYTES] __attribute__((aligned(KWS_ARENA_ALIGNMENT)));
+int main(void) {
+    float audio[KWS_FRONT_END_ELEMENTS_IN_X], scores[4];
+    if (kws_init(arena)) return 1;
+    while (fread(audio, sizeof audio, 1, stdin)) {
+        kws_quantize(&kws_front_end_inputs[0], audio, kws_front_end_input(own, 0));
+        if (kws_front_end_run(own, arena) || kws_invoke(arena)) return 1;
+        kws_dequantize(&kws_outputs[0], kws_output(arena, 0), scores);
+        fwrite(scores, sizeof scores, 1, stdout);
+    }
+    return 0;
+}
+"""
+WITHOUT_MICRO = """
+#include "front_end_test.h"
+static uint64_t inputs[TOSAQ_INPUT_COUNT][1024];
+void *tosaq_input(void *arena, int index) { return arena ? arena : inputs[index]; }
+int main(void) { return tosaq_test_front_end(NULL) != 0; }
+"""
+
+
+def firmware(folder, *job, **options):
+    result = tosaq.quantize(*job, {"effort": "fast", "verify_samples": 0} | options)
+    zipfile.ZipFile(io.BytesIO(result.artifacts["firmware.zip"])).extractall(folder)
+    return result
+
+
+def compile_and_run(folder, *sources, given=b""):
+    subprocess.run([*STRICT.split(), *sources, "-lm"], cwd=folder, check=True)
+    return subprocess.run(folder / "a.out", input=given, capture_output=True)
+
+
+def test_generated_c_hears_what_keras_does_and_its_self_test_can_fail(spotter, tmp_path):
+    path, model, _ = spotter
+    firmware(tmp_path, path, sounds(60), target="c", c_name="kws")
+    library = [file for file in tmp_path.glob("*.c") if file.name not in ("main.c", "vectors.c")]
+    (tmp_path / "hear.c").write_text(HEAR)
+    audio = sounds(6, seed=3)
+    heard = compile_and_run(tmp_path, *library, "hear.c", given=audio.tobytes()).stdout
+    assert sqnr_db(on_keras(model, audio), np.frombuffer(heard, "f").reshape(-1, 1, 4)) > 28
+    assert compile_and_run(tmp_path, *library, "main.c", "vectors.c").stdout.startswith(b"PASS")
+    kernel = tmp_path / "kernels" / "fft.h"
+    kernel.write_text(kernel.read_text().replace("w.im = -", "w.im = "))
+    assert compile_and_run(tmp_path, *library, "main.c", "vectors.c").stdout.startswith(b"FAIL")
+
+
+@pytest.mark.parametrize("target", ["tflite", "ethos-u55"])
+def test_other_targets_get_the_front_end_as_c(target, with_other_inputs, tmp_path):
+    states = [{"input": "a_state", "output": "next"}]
+    report = firmware(tmp_path, *with_other_inputs, target=target, states=states).report
+    (tmp_path / "test.c").write_text(WITHOUT_MICRO)
+    sources = "test.c", "model.c", "front_end.c", "tosaq_front_end_network.c"
+    assert compile_and_run(tmp_path, *sources).returncode == 0
+    memory = report["firmware"]
+    assert memory["ram_bytes"] > memory["arena_bytes"] + memory["state_bytes"] + 4 * LENGTH
+
+
+def test_a_budget_for_generated_c_counts_the_front_end(spotter, tmp_path):
+    report = firmware(tmp_path, spotter[0], sounds(20), target="c", max_sram_kib=6).report
+    assert not report["budget"]["met"]
+    assert report["firmware"]["arena_bytes"] < 6 * 1024 < report["firmware"]["ram_bytes"]
