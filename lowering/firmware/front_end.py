@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from typing import Any
 
 from ir.types import Array
 from lowering.c import Program
@@ -20,7 +21,7 @@ def front_end_part(
 ) -> Part:
     """`example` is for the self-test: the audio, and the codes of its features, by port name."""
     places = [port["name"] for port in network["inputs"]]
-    fields = port_fields({"inputs": own["inputs"], "outputs": []}) | {
+    fields: dict[str, Any] = port_fields({"inputs": own["inputs"], "outputs": []}) | {
         "arena_bytes": program.arena_bytes,
         "feature_count": len(own["outputs"]),
         "feature_places": ", ".join(str(places.index(port["name"])) for port in own["outputs"]),

@@ -209,7 +209,7 @@ def test_generated_c_hears_what_keras_does_and_its_self_test_can_fail(spotter, t
     assert sqnr_db(on_keras(model, audio), np.frombuffer(heard, "f").reshape(-1, 1, 4)) > 28
     assert compile_and_run(tmp_path, *library, "main.c", "vectors.c").stdout.startswith(b"PASS")
     kernel = tmp_path / "kernels" / "fft.h"
-    kernel.write_text(kernel.read_text().replace("w.im = -", "w.im = "))
+    kernel.write_text(kernel.read_text().replace("w.im = -", "w.im = -0.9f * "))
     assert compile_and_run(tmp_path, *library, "main.c", "vectors.c").stdout.startswith(b"FAIL")
 
 

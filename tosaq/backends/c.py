@@ -5,6 +5,7 @@ from typing import Self
 
 from lowering.c import Program, c_runtime, compile_tosa
 from lowering.firmware import SelfTest, memory_of
+from lowering.firmware.front_end import front_end_memory
 from lowering.targets.c import C
 from tosaq.backends.backend import Backend, Package, Product, Shipping
 from tosaq.backends.costs import FLASH, SRAM, Costs
@@ -26,7 +27,10 @@ class GeneratedC(Backend):
 
     def compile(self, model: Artifact) -> Product:
         program = compile_tosa(model.content)
-        memory = memory_of(c_runtime(program, with_files=False), model.ports)
+        beside = (
+            [front_end_memory(compile_tosa(model.front_end.content))] if model.front_end else []
+        )
+        memory = memory_of(c_runtime(program, with_files=False), model.ports, beside)
         totals = {FLASH: memory["flash_bytes"] / 1024, SRAM: memory["ram_bytes"] / 1024}
         return _Compiled(model, Costs(totals, fullest_layer=program.fullest_layer), program)
 
