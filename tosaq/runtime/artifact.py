@@ -113,8 +113,8 @@ class Artifact:
 
         return Executor(self.content, self.loop_steps)
 
-    def without_channel_scales(self) -> "Artifact":
-        """For samples that are normalized already, and have been through any front end."""
+    def for_prepared_samples(self) -> "Artifact":
+        """Those are normalized already, and have been through any front end."""
         inputs = [
             {k: v for k, v in p.items() if not k.startswith("channel_")}
             for p in self.ports["inputs"]

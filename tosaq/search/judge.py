@@ -74,7 +74,7 @@ class Judge:
 
         if missing:
             built = self.compiler.build(replace(candidate, exposes_logits=True))
-            artifact, workers = built.model.without_channel_scales(), self.compiler.samples.workers
+            artifact, workers = built.model.for_prepared_samples(), self.compiler.samples.workers
             rows = compare_on(missing, artifact, compare, workers, "try")
             known.update(zip(missing.rows, rows, strict=True))
         return [known[row] for row in samples.rows]
