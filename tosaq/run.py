@@ -12,9 +12,11 @@ from ir.errors import TosaqError
 from ir.garbage import collecting_seldom, free_dead_graphs
 from ir.limits import Limits
 from lowering.tosa.mlir import write_mlir
+from quant.measure.fidelity import Gauge
 from quant.plan.layers import int16_share
 from tosaq.backends import BACKENDS
 from tosaq.backends.backend import Shipping
+from tosaq.compile.candidate import Candidate
 from tosaq.compile.context import END, IN_TOSA
 from tosaq.compile.job import Job, OwnGoal
 from tosaq.data.samples import Data, SampleSource
@@ -83,10 +85,10 @@ def quantize(
 def _run(stages: Stages) -> Result:
     job, publish, compiler = stages.job, stages.job.reporter.publish, stages.read()
     source, samples, goal = compiler.source, compiler.samples, Goal.of(job, compiler.source.graph)
-    verifier = Verifier(samples)
+    prepared = compiler.prepared(Candidate.asked_by(job), stages.runner)
+    verifier = Verifier(samples, Gauge(source.graph, prepared))
     curve = Curve(verifier) if job.options.has_budget else None
     planning = Planning(compiler, job, goal, curve.add if curve else None)
-    compiler.prepared(planning.first, stages.runner)
     labels = samples.splits.labels
     if job.options.max_top1_drop is not None and (labels is None or len(labels) < 2):
         raise TosaqError("invalid_options", NEEDS_LABELS)
@@ -94,7 +96,7 @@ def _run(stages: Stages) -> Result:
 
     built = compiler.build(choice.candidate, stages.runner)
     warn_about_idle_options(built.context, is_measured := planning.is_measured)
-    del planning
+    del planning, prepared
     compiler.forget()
     free_dead_graphs(source.graph)  # verification needs the memory of the float weights
     for artifact in dict.fromkeys(filter(None, [built.tosa.front_end, built.tosa, built.model])):

@@ -5,7 +5,7 @@ against the column's own spread, and by its typical sample.
 """
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
@@ -13,7 +13,8 @@ from typing import Literal
 import numpy as np
 
 from ir import ops
-from ir.graph import Graph
+from ir.evaluator import evaluate_op
+from ir.graph import Graph, Op
 from ir.types import Array
 from quant.float_model import results_of
 from quant.measure.parts import made_by, parts_of
@@ -30,6 +31,7 @@ _RAISED = 0.1  # a probability's errors count against this size, where it is or 
 _MOST_NAMED_COLUMNS = 32  # more are one vector in one unit, such as an embedding
 _MOST_COLUMNS, _MOST_ROWS = 2048, 4096  # of one sample, to bound time and memory
 _CONSTANT = 1e-6  # of a column's size: float32's own rounding varies about as much
+_FAR = 1e4  # a logit at which every sigmoid has levelled off
 _LEAST_ROWS = 3  # for a spread
 
 
@@ -69,19 +71,23 @@ class Reading:
 
 
 class Gauge:
-    """Knows from the user's graph what each output is."""
+    """Knows what each output is: from the user's graph, or once its formulas are recognized."""
 
-    def __init__(self, graph: Graph) -> None:
-        results = results_of(graph)
+    def __init__(self, graph: Graph, prepared: Graph) -> None:
+        results, recognized = results_of(graph), results_of(prepared)
+
+        def either(name: str, is_wanted: Callable[[Op | None], bool]) -> Array:
+            return np.asarray(
+                made_by(results[name], is_wanted) | made_by(recognized[name], is_wanted)
+            )
+
         self.columns = columns_of(results, parts_of(graph))
-        self._probabilities = {
-            name: made_by(value, ops.Sigmoid | ops.Softmax) for name, value in results.items()
-        }
+        self._probabilities = {name: either(name, _gives_probabilities) for name in results}
         # A softmax's classes share one unit, and a rare class would condemn a sound model.
         self.with_columns = [
             name
             for name, value in results.items()
-            if value.type.is_real and value.type.size and not made_by(value, ops.Softmax).all()
+            if value.type.is_real and not either(name, lambda op: isinstance(op, ops.Softmax)).all()
         ]
         self.shapes = {name: value.shape for name, value in results.items()}
         self.mask = next(_padding_masks(graph), None)
@@ -133,6 +139,15 @@ class Gauge:
             return None
         kept = mask == (0 if "pad" in str(self.mask).lower() else 1)
         return kept if np.isin(mask, (0, 1)).all() and kept.any() else None
+
+
+def _gives_probabilities(op: Op | None) -> bool:
+    """A softmax, or any function that levels off at 0 and at 1."""
+    if not (isinstance(op, ops.Pointwise) and op.operands[0].type.is_real):
+        return isinstance(op, ops.Softmax)
+    with np.errstate(all="ignore"):
+        ends = evaluate_op(op, [np.float32([-_FAR, _FAR])])
+    return bool(np.allclose(np.sort(ends), (0, 1), atol=1e-3))
 
 
 def _padding_masks(graph: Graph) -> Iterator[str]:

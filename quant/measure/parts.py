@@ -1,13 +1,12 @@
 """Finds the parts that an output joins, such as a detector's boxes and scores."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from types import UnionType
 
 import numpy as np
 
 from ir import ops
-from ir.graph import Graph, Value
+from ir.graph import Graph, Op, Value
 from ir.types import Array
 from quant.float_model import results_of
 
@@ -32,11 +31,11 @@ def parts_of(graph: Graph) -> list[Part]:
     return [part for name, value in results_of(graph).items() for part in _parts(name, value)]
 
 
-def made_by(output: Value, kinds: type | UnionType) -> Array:
-    """For each element, whether an op of those kinds makes it."""
+def made_by(output: Value, is_wanted: Callable[[Op | None], bool]) -> Array:
+    """For each element, whether such an op makes it."""
     sources: list[Value] = []
     labels = _label(output, sources)
-    return np.asarray(np.array([isinstance(source.op, kinds) for source in sources])[labels])
+    return np.asarray(np.array([is_wanted(source.op) for source in sources])[labels])
 
 
 def _parts(output: str, value: Value) -> Iterator[Part]:

@@ -10,7 +10,6 @@ from ir.errors import TosaqError
 from ir.graph import Graph
 from ir.types import Array
 from quant.float_model import results_of
-from quant.measure.fidelity import Gauge
 from quant.measure.memory import for_watching
 from quant.measure.samples import Sample, Subset, Transformed, fed_names, streamed_states
 from quant.measure.workers import Workers
@@ -56,10 +55,6 @@ class JobSamples:
     def workers(self) -> Workers:
         """As many as can run samples of this model side by side within the job's memory."""
         return for_watching(self.job.workers, self.source.graph)
-
-    @cached_property
-    def gauge(self) -> Gauge:
-        return Gauge(self.source.graph)
 
     def as_prepared(self, samples: Subset) -> Subset:
         """As the prepared graph takes them."""

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ir.types import Array
-from quant.measure.fidelity import Fidelity, Reading
+from quant.measure.fidelity import Fidelity, Gauge, Reading
 from quant.measure.samples import Subset, fed_names
 from quant.measure.scores import Comparison, Scores
 from tosaq.compile.compiler import Built
@@ -31,6 +31,7 @@ class Verifier:
     """What it finds goes into the report, and never into a choice."""
 
     data: JobSamples
+    gauge: Gauge
     _non_finite: set[str] = field(default_factory=set)
 
     @property
@@ -47,7 +48,7 @@ class Verifier:
         return Reference(self.data.source, self.samples, job.warn, job.backend.runs_on_litert)
 
     def judge(self, artifact: Artifact) -> Judgement:
-        gauge, samples, labels = self.data.gauge, self.samples, self.data.splits.labels
+        gauge, samples, labels = self.gauge, self.samples, self.data.splits.labels
         truth = self._reference.truth
 
         def compare(row: int, found: Arrays) -> tuple[Comparison, Reading]:

@@ -5,7 +5,7 @@ from functools import cached_property
 
 from quant.float_model import logits_of, results_of
 from quant.measure.cost import Cost
-from quant.measure.fidelity import Fidelity, Reading
+from quant.measure.fidelity import Fidelity, Gauge, Reading
 from quant.measure.parts import parts_of
 from quant.measure.runner import Runner
 from quant.measure.samples import Subset
@@ -57,7 +57,7 @@ class Judge:
 
     def fidelity(self, candidate: Candidate, samples: Subset) -> Fidelity:
         readings = [row.reading for row in self._run(candidate, samples)]
-        return Fidelity(self.compiler.samples.gauge, readings)
+        return Fidelity(self.gauge, readings)
 
     def _run(self, candidate: Candidate, samples: Subset) -> list[_Row]:
         known, data = self._rows.setdefault(candidate, {}), self.compiler.samples
@@ -69,7 +69,7 @@ class Judge:
             if self._softmaxes:
                 soft = Comparison.of(self._soften(truth), self._soften(found), self._soft_columns)
             return _Row(
-                plain, soft, data.gauge.read(truth, found, data.splits.searched.source, row)
+                plain, soft, self.gauge.read(truth, found, data.splits.searched.source, row)
             )
 
         if missing:
@@ -78,6 +78,10 @@ class Judge:
             rows = compare_on(missing, artifact, compare, workers, "try")
             known.update(zip(missing.rows, rows, strict=True))
         return [known[row] for row in samples.rows]
+
+    @cached_property
+    def gauge(self) -> Gauge:
+        return Gauge(self.compiler.source.graph, self.compiler.prepared(self._first))
 
     @cached_property
     def _cost(self) -> Cost:

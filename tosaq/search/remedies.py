@@ -68,8 +68,7 @@ class RemedySearch:
             if usability.holds(found):
                 break
         if not (self.has_goal or usability.is_graded_good(found)):
-            found, costly = self._wider_and_finer(found)
-            remedies += costly
+            found, remedies = self._with_costly_ones(found, remedies)
         found, remedies = self._without_the_needless(found, remedies)
         try:
             return found, [self._measured(found, remedy) for remedy in remedies]
@@ -135,25 +134,29 @@ class RemedySearch:
         compiler = self.compiler
         return changes_widths(compiler.model(old), compiler.policy(old), compiler.policy(new))
 
-    def _wider_and_finer(self, start: Candidate) -> tuple[Candidate, list[Remedy]]:
-        usability, remedies = self.usability, list[Remedy]()
+    def _with_costly_ones(
+        self, start: Candidate, remedies: Sequence[Remedy]
+    ) -> tuple[Candidate, list[Remedy]]:
+        """Plain int16 goes before an input's own ranges for each channel, as those can saturate."""
+        usability, compiler = self.usability, self.compiler
         best = recipe_for(replace(self.demands, effort="best", plan_is_revised=True))
         lacking = [method for method in best if method.name not in start.method_names]
         refined = replace(start, recipe=tuple(sorted([*start.recipe, *lacking], key=_priority)))
-        found = widen_until(usability, start, self.compiler, settles=not lacking).candidate
-        if lacking and not usability.holds(found):
-            found = widen_until(usability, refined, self.compiler).candidate
-            names = ", ".join(method.name for method in lacking)
-            detail = f"More of the methods of the effort best are applied: {names}."
-            remedies.append(
-                Remedy("refine-weights", detail, lambda c: replace(c, recipe=start.recipe))
-            )
-        before, after = (self.compiler.plan(each).groups for each in (start, found))
+        bases = list(dict.fromkeys([start.prepared_with(wide_inputs=False), start, refined]))
+        for base in bases:
+            found = widen_until(usability, base, compiler, settles=base is bases[-1]).candidate
+            if usability.holds(found):
+                break
+        before, after = (compiler.plan(each).groups for each in (base, found))
         count = sum(old.dtype != new.dtype for old, new in zip(before, after, strict=True))
-        detail = f"{count} more of the model's {len(after)} tensors are int16."
-        if found.retyped or found.widths.made_for_int16:
-            remedies.insert(0, Remedy("widen-tensors", detail, _narrow, _WORTH_INT16_DB))
-        return found, remedies
+        wider = f"{count} more of the model's {len(after)} tensors are int16."
+        names = ", ".join(method.name for method in lacking)
+        finer = f"More of the methods of the effort best are applied: {names}."
+        costly = [
+            Remedy("widen-tensors", wider, _narrow, _WORTH_INT16_DB),
+            Remedy("refine-weights", finer, lambda each: replace(each, recipe=start.recipe)),
+        ]
+        return found, [remedy for remedy in (*remedies, *costly) if remedy.is_in(found)]
 
     def _without_the_needless(
         self, candidate: Candidate, remedies: Sequence[Remedy]

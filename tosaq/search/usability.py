@@ -15,6 +15,7 @@ from tosaq.search.judge import Judge
 _SECONDS_AT_A_GLANCE, _SECONDS_OF_A_TRIAL = 0.1, 0.6  # by the cost model
 _PLAIN_TO_SEE_DB = 3  # a first look that clears even the margin by this much needs no second one
 _SEEN_SAMPLES_FLATTER_DB = 0.5
+_MOST_LUCK_DB = 2  # to insure against more would cost int16 layers that most models do not need
 _PORTS_PART_DB = 5  # a port's rounding that lies this near a column's error is a third of it
 
 
@@ -84,7 +85,7 @@ class Usability:
     def _margin(self, candidate: Candidate, samples: Subset) -> float:
         scores = self.judge.scores(candidate, samples)
         luck = (scores.sqnr_db - scores.assured_db(ONE_SIDED))[scores.worst]
-        return float(luck) + _SEEN_SAMPLES_FLATTER_DB
+        return min(float(luck), _MOST_LUCK_DB) + _SEEN_SAMPLES_FLATTER_DB
 
     def _agrees(self, candidate: Candidate, samples: Subset) -> bool:
         if len(samples) < LEAST_FOR_A_SHARE or not classifies(self.judge.compiler.source.graph):

@@ -18,7 +18,7 @@ from tosaq.search.bisection import Path, first_enough
 # Those of an Ethos-U55-128 and its 64-bit bus. For another chip only their ratio matters.
 _MULTIPLIES_A_CYCLE, _BYTES_A_CYCLE = 128, 8
 _NOT_WORTH_IT_DB = 0.3  # a twentieth of a bit
-_STEPS = 32  # the bisection stops at this share of the ranking
+_STEPS = 16  # the bisection stops at this share of the ranking
 
 
 class Objective(Protocol):
@@ -39,12 +39,12 @@ class Widened:
 def widen_until(
     objective: Objective, start: Candidate, compiler: Compiler, settles: bool = True
 ) -> Widened:
-    """If it is out of reach, `settles` for all but a trifle of what widening can gain."""
+    """If it is out of reach, it `settles` for all but a trifle of the most, or else for the start."""
     if objective.holds(start) or not (order := _ranking(start, compiler)):
         return Widened(start, start)
     # What helps int8 tensors costs the weights bits, so the last resort is made for int16.
     for_int16 = start.with_widths(made_for_int16=frozenset(order))
-    paths = [_path(start, order), _path(for_int16, order)]
+    paths = [_path(base, order) for base in ([start, for_int16] if settles else [start])]
     if path := next((each for each in paths if objective.holds(each.at(each.length))), None):
         count = _first(path, objective.holds)
     elif not settles:
