@@ -39,7 +39,7 @@ class Widened:
 def widen_until(
     objective: Objective, start: Candidate, compiler: Compiler, settles: bool = True
 ) -> Widened:
-    """If it is out of reach, it `settles` for all but a trifle of the most, or else for the start."""
+    """Out of reach, it `settles` for all but a trifle of the most, or else gives the start."""
     if objective.holds(start) or not (order := _ranking(start, compiler)):
         return Widened(start, start)
     # What helps int8 tensors costs the weights bits, so the last resort is made for int16.
