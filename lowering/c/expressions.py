@@ -77,12 +77,12 @@ def nodes(root: Expression) -> list[Expression]:
     return list(found)
 
 
-def with_loads(root: Expression, change: Callable[[View], Expression]) -> Expression:
-    """The expression with each load replaced by what `change` gives for its view."""
+def rewritten(root: Expression, change: Callable[[Expression], Expression | None]) -> Expression:
+    """The expression with each node replaced for which `change` gives another."""
     new: dict[Expression, Expression] = {}
     for node in nodes(root):
-        if isinstance(node, Load):
-            new[node] = change(node.view)
+        if replacement := change(node):
+            new[node] = replacement
         elif isinstance(node, Call):
             new[node] = replace(node, operands=tuple(new[x] for x in node.operands))
         elif isinstance(node, Reduce):
@@ -90,3 +90,7 @@ def with_loads(root: Expression, change: Callable[[View], Expression]) -> Expres
         else:
             new[node] = node
     return new[root]
+
+
+def with_loads(root: Expression, change: Callable[[View], Expression]) -> Expression:
+    return rewritten(root, lambda node: change(node.view) if isinstance(node, Load) else None)

@@ -5,7 +5,7 @@ is first read, and not again until a loop of the model goes round, so a step may
 """
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 from lowering.c.expressions import Expression, Load, with_loads
@@ -24,11 +24,16 @@ def _substituted(loop: Loop, view: View, value: Expression) -> Loop:
     return replace(loop, value=with_loads(loop.value, lambda x: value if x == view else Load(x)))
 
 
+def by_falling_strides(view: View) -> list[int]:
+    """The order of its axes in which it reads its buffer from start to end."""
+    return sorted(range(len(view.shape)), key=lambda axis: -view.strides[axis])
+
+
 def join_loops(producer: Step, loop: Loop, view: View) -> Step | None:
     """The view may reshape and transpose what it reads."""
     if not isinstance(producer, Loop) or len(producer.nodes) + len(loop.nodes) > _MOST_NODES:
         return None
-    order = sorted(range(len(view.shape)), key=lambda axis: -view.strides[axis])
+    order = by_falling_strides(view)
     in_order = view.transposed(order)
     if not in_order.is_whole or not producer.can_reshape(in_order.shape):
         return None
@@ -37,7 +42,7 @@ def join_loops(producer: Step, loop: Loop, view: View) -> Step | None:
     return replace(joined, name=loop.name or producer.name)
 
 
-def join_layer(producer: Step, loop: Loop, view: View) -> Step | None:
+def join_layer(producer: Step, loop: Loop, view: View) -> Layer | None:
     if not isinstance(producer, Layer) or not view.is_whole or loop.reduces or loop.can_fail:
         return None
     finish, shape = producer.finish, producer.finish.target.shape
@@ -62,7 +67,7 @@ def _is_cheaper_to_repeat(step: Step) -> bool:
     )
 
 
-def count_uses(network: Network) -> tuple[Counter[Buffer], Counter[Buffer]]:
+def _count_uses(network: Network) -> tuple[Counter[Buffer], Counter[Buffer]]:
     """How many steps read each buffer, with the caller as one, and how many write it."""
     steps = list(walk(network.steps))
     readers = Counter(buffer for step in steps for buffer in set(step.reads))
@@ -70,8 +75,17 @@ def count_uses(network: Network) -> tuple[Counter[Buffer], Counter[Buffer]]:
     return readers, Counter(buffer for step in steps for buffer in step.writes)
 
 
+def layers_with_one_reader(network: Network) -> Iterator[tuple[list[Step], dict[Buffer, Layer]]]:
+    """Each block, and those of its layers that fill a buffer for one step, by that buffer."""
+    readers, writers = _count_uses(network)
+    for block in blocks_of(network.steps):
+        layers = [x for x in block if isinstance(x, Layer) and x.finish.target.is_whole]
+        results = {layer.finish.target.buffer: layer for layer in layers}
+        yield block, {y: layer for y, layer in results.items() if readers[y] == writers[y] == 1}
+
+
 def fuse(network: Network, join: Join) -> None:
-    readers, writers = count_uses(network)
+    readers, writers = _count_uses(network)
     for block in blocks_of(network.steps):
         block[:] = _fused(block, join, readers, writers)
 

@@ -146,7 +146,7 @@ def _finish(unit: Unit, layer: Layer, pointers: Pointers, pixels: int) -> str:
         arguments.append("channels")
     unrolls = pixels == kernel.pixels > 1 and len(loop.nodes) <= _MOST_UNROLLED_NODES
     levels = [Level(1, "c", channels), Level(0, "p", pixels, unrolls)]
-    lines = LoopWriter(unit, loop, levels, Pointers(unit, names)).statement()
+    lines = LoopWriter(unit, loop, levels, Pointers(unit, names)).statement(layer.accumulates)
     linkage = "INLINE" if kernel.sums.size < _FEWEST_SUMS_FOR_A_CALL else "OUTLINED"
     size = code_size.of_loop(loop, unrolls)
     name = unit.helper("finish", ", ".join(parameters), lines, size, linkage)

@@ -67,11 +67,13 @@ class LoopWriter:
         if any(node.dtype == "float32" for node in loop.nodes):
             unit.headers.add("floats.h")
 
-    def statement(self) -> list[str]:
+    def statement(self, accumulates: bool = False) -> list[str]:
         target = self._loop.target
         value, _ = self._value(self._loop.value)
         pointer, (index, _) = self._pointers.name(target.buffer, "out"), self._index(target)
         type = C_TYPES[target.dtype]
+        if accumulates:
+            value = f"{self._function('add')}({self._load(target)[0]}, {value})"
         if self._lane_axis is None:
             return self._closed(f"{pointer}[{index}] = ({type}){value};")
         return self._closed(f"store_{type}(&{pointer}[{index}], {value}, {self._live});")

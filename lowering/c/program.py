@@ -9,6 +9,7 @@ from lowering.c.fusion import fuse, join_layer, join_loops, join_wide_sums
 from lowering.c.kernel_files import kernel_files
 from lowering.c.layers import rounded_up
 from lowering.c.memory import plan_arena
+from lowering.c.pooling import accumulate_sums
 from lowering.c.sinking import sink_dense_layers
 from lowering.c.source import statements
 from lowering.c.translate import translate
@@ -40,6 +41,7 @@ class Program:
         fuse(network, join_wide_sums)
         sink_dense_layers(network)
         fuse(network, join_loops)
+        accumulate_sums(network)
         fuse(network, join_layer)
         self._unit = Unit(plan_arena(network))
         self._statements = statements(self._unit, network.steps)

@@ -7,9 +7,9 @@ is the largest tensor of such a model. Here gather(dense(x), i) becomes dense(ga
 from dataclasses import replace
 
 from lowering.c.expressions import Load, with_loads
-from lowering.c.fusion import count_uses
+from lowering.c.fusion import layers_with_one_reader
 from lowering.c.layers import FEWEST_PIXELS_FOR_TILES, row_kernel
-from lowering.c.steps import Layer, Loop, RowKernel, Step, TileKernel, While, Windows, blocks_of
+from lowering.c.steps import Layer, Loop, RowKernel, Step, TileKernel, While, Windows
 from lowering.c.translate import Network
 from lowering.c.views import Buffer, View
 
@@ -24,7 +24,6 @@ def _is_dense(layer: Layer) -> bool:
         and not (isinstance(kernel, RowKernel) and kernel.batches > 1)
         and windows.reads_each_pixel
         and windows.input.is_contiguous
-        and finish.target.is_whole
         and all(x.buffer is kernel.sums or _is_by_channel(x) for x in finish.loads)
     )
 
@@ -82,13 +81,7 @@ def _sunk(body: list[Step], layers: dict[Buffer, Layer], block: list[Step]) -> l
 
 
 def sink_dense_layers(network: Network) -> None:
-    readers, writers = count_uses(network)
-    for block in blocks_of(network.steps):
-        layers = {
-            result: step
-            for step in block
-            if isinstance(step, Layer) and _is_dense(step)
-            if readers[result := step.finish.target.buffer] == 1 and writers[result] == 1
-        }
+    for block, layers in layers_with_one_reader(network):
+        dense = {result: layer for result, layer in layers.items() if _is_dense(layer)}
         for loop in [step for step in block if isinstance(step, While)]:
-            loop.blocks[1][:] = _sunk(loop.blocks[1], layers, block)
+            loop.blocks[1][:] = _sunk(loop.blocks[1], dense, block)

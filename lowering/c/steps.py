@@ -166,6 +166,7 @@ class Layer:
 
     kernel: Kernel
     finish: Loop
+    accumulates: bool = False  # it adds each result to its target, which then repeats
 
     @property
     def name(self) -> str:

@@ -48,7 +48,7 @@ def mobile_network(kind, rounding):
     x = n.conv(n.depthwise(x, (5, 4), stride=2), 24, (1, 3), dilation=2, most=7)
     wide = n.depthwise(n.depthwise(x, (1, 1)), (11, 1), dilation=2)
     x = n.layer(ops.Concat(3), x, n.conv(wide, 10, (3, 2)))
-    mean = n.layer(ops.ReduceMean((1, 2)), x)
+    mean = n.layer(ops.ReduceMean((1, 2)), n.conv(x, 34))
     scores = n.conv(n.conv(mean, 70, most=7), 9)
     return n.finish(x, n.layer(ops.Softmax(), scores), rounding=rounding)
 
@@ -91,6 +91,16 @@ def test_a_residual_block_stores_neither_sums_nor_a_third_tensor():
     program = compile_tosa(flatbuffer)
     assert program.arena_bytes < 2.2 * x.type.size
     assert len(re.findall(r"step_\d+\(arena\)", program.files()["tosaq_network.c"])) == 2
+
+
+@pytest.mark.parametrize("axes", [(1, 2), (1,), (3,)])
+def test_a_layer_adds_up_its_results_for_a_mean(axes):
+    n = Network()
+    x = n.conv(n.input((1, 25, 9, 3), "int8"), 70, (3, 3), clamp=(0, np.inf))
+    flatbuffer, feeds = n.finish(n.layer(ops.ReduceMean(axes), x))
+    assert_agrees(flatbuffer, feeds, ["host"], "-O0")
+    if axes != (1,):  # whose totals no strides can reach from a pixel's number
+        assert compile_tosa(flatbuffer).arena_bytes < x.type.size / 4
 
 
 def test_int4_weights_take_half_the_flash():
