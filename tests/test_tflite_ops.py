@@ -5,7 +5,9 @@ import pytest
 
 import tosaq
 from ir.importers.tflite import SUPPORTED_OPS
-from tests.tflite_cases import CASES
+from tests.tflite_cases import CASES, recurrent
+from tests.tflite_files import run_on_litert
+from tests.tosaq.models import on_reference_model
 from tosaq.runtime.artifact import Artifact
 
 FLOOR_DB = {"float32": 90, "int8": 24, "int16x8": 34}
@@ -65,3 +67,16 @@ def test_every_supported_op_has_a_case(tmp_path):
         for op in case.make(tmp_path, name, storage).ops
     }
     assert tested == set(SUPPORTED_OPS)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_an_integer_lstm_streams_to_the_very_codes(tmp_path, seed):
+    plain = {"cifg": False, "peephole": False, "projection": False}
+    made = recurrent.lstm("LSTM", "LSTM", **plain).make(tmp_path, "lstm", "int8", seed)
+    ((name, first),), rng = made.samples[0].items(), np.random.default_rng(seed)
+    stream = [{name: x} for x in rng.uniform(-2, 2, (100, *first.shape)).astype("float32")]
+    result = tosaq.quantize(made.path, None, {"verify_samples": 0})
+    truth = run_on_litert(made.path, stream, streaming=True)
+    for ours, theirs in zip(on_reference_model(result, stream, True), truth, strict=True):
+        for output, codes in theirs.items():
+            np.testing.assert_allclose(ours[output], codes, atol=1e-6)

@@ -28,10 +28,7 @@ class AffineSteps:
 
 
 class ChannelAffine(Fusing):
-    """x * gain + shift, by channel of the last axis, rounded once. One number serves all channels.
-
-    No other op computes on int32 codes.
-    """
+    """x * gain + shift by channel of the last axis, rounded once. One number may serve for all."""
 
     gains: tuple[float, ...]
     shifts: tuple[float, ...]

@@ -105,7 +105,13 @@ class Cos(_Ufunc):
     function = np.cos
 
 
-class Tanh(_Ufunc):
+class Gate(Pointwise):
+    """Sigmoid or tanh. LiteRT's integer LSTM computes those on int16 codes in a way of its own."""
+
+    is_in_lstm_kernel: bool = False
+
+
+class Tanh(_Ufunc, Gate):
     function = np.tanh
 
 
@@ -118,7 +124,7 @@ class Rsqrt(Pointwise):
         return np.asarray(1 / np.sqrt(x))
 
 
-class Sigmoid(Pointwise):
+class Sigmoid(Gate):
     def apply(self, x: Array) -> Array:
         return np.asarray(1 / (1 + np.exp(-x)))
 

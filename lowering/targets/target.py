@@ -45,10 +45,11 @@ class Target:
     equal_factors_fit_int16: bool = False  # or the rescales before a sum are not fused
     int32_is_slow: bool = False  # as a large tensor of it costs both cycles and SRAM
     pads_channels: bool = False  # to a multiple of 16, so that a lone channel costs as much
+    affords_exact_gates: bool = False  # of an LSTM: sixty small ops each, in place of one table
 
     # Rules for the graph before it is calibrated, and for the quantized one before it is converted.
     early_rewrites: tuple[Rule, ...] = ()
     rewrites: tuple[Rule, ...] = ()
 
 
-TOSA = Target("tosa")
+TOSA = Target("tosa", affords_exact_gates=True)

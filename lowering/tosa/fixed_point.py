@@ -80,7 +80,8 @@ def rescale(
         if not fits_type and np.any(bound >= limit):
             x = cast(b, x, INT32) if raw else centered(b, x)
             edge = limit - 1 if len(limit) > 1 else limit[0] - 1
-            x = b.apply(ops.Minimum(), b.apply(ops.Maximum(), x, -edge), edge)
+            for kind, end in (("maximum", -edge), ("minimum", edge)):
+                x = b.elementwise(kind, [x, b.const(end)], INT32)
     rounds_twice = b.double_round and not (is_int48 or rounds_once)
     return b.tosa(
         "rescale",

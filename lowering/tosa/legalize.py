@@ -19,6 +19,7 @@ from lowering.tosa.conversions import (
     affine,
     arithmetic,
     control,
+    lstm_gates,
     movement,
     norms,
     plain,
@@ -125,6 +126,8 @@ def legalize(
     """
     drop_dead_code(graph)
     counts, refusals = apply_rules(graph, target.rewrites), Refusals()
+    if target.affords_exact_gates:
+        lstm_gates.keep_recurrent_terms_whole(graph)
     control_flow = [op for op in graph.walk() if isinstance(op, ops.ControlFlow)]
     for each in control_flow:
         control.unify_carried_types(graph, each)
@@ -193,9 +196,10 @@ def _sums_in_int48(op: Op) -> bool:
 
 
 def _rounds_twice(op: Op, settings: Settings) -> bool:
-    """LiteRT's reference kernels all do, except FULLY_CONNECTED."""
+    """LiteRT's reference kernels all do, except FULLY_CONNECTED. An LSTM's sums widen, and do."""
     if settings.rounding == "auto":
-        return settings.follows_litert and not isinstance(op, ops.Dense)
+        is_plain_dense = isinstance(op, ops.Dense) and op.x.type.dtype == op.result.type.dtype
+        return settings.follows_litert and not is_plain_dense
     return settings.rounding == "double"
 
 

@@ -22,7 +22,7 @@ EVERY = [*SMOOTH, *EXACT, *WITH_POLES, ops.HardSwish(), FAKE_QUANT]
 def test_the_lists_hold_every_function():
     known = {kind for kind in vars(ops).values() if isinstance(kind, type)}
     functions = {kind for kind in known if issubclass(kind, ops.Pointwise)}
-    others = {ops.Pointwise, ops.Derived, ops.Chain, ops.Not}
+    others = {ops.Pointwise, ops.Derived, ops.Gate, ops.Chain, ops.Not}
     assert {type(op) for op in EVERY} == functions - others
 
 

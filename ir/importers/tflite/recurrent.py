@@ -98,6 +98,8 @@ class _Lstm:
 
     def run(self, x: Value, aux: Value | None = None, backward: bool = False) -> Value:
         n, fed = self.n, []
+        # Matching the kernel's gates takes many ops, which a long sequence would run at each step.
+        self._is_streamed_kernel = self.is_integer and (x.rank == 2 or x.shape[0] == 1)
         for gate, i in self.gates.items():
             b, bias = self._part(n.b, f"{gate}_gate/input"), self.first + 11 + i
             weights = n.weights(self.first + i, 0, 1)
@@ -136,7 +138,7 @@ class _Lstm:
             fed = self._normalized(b, fed, self.norms + i, self.first + 11 + i)
         if gate == "cell":
             return self._squashed(b, fed)
-        return b.emit(ops.Sigmoid(), fed, like=self._int16(_UNIT_SCALE))
+        return b.emit(ops.Sigmoid(self._is_streamed_kernel), fed, like=self._int16(_UNIT_SCALE))
 
     def _normalized(self, b: Builder, x: Value, gains: int, biases: int) -> Value:
         gain, bias = self.n.weights(gains, 0), self.n.input(biases)
@@ -149,7 +151,7 @@ class _Lstm:
 
     def _squashed(self, b: Builder, x: Value) -> Value:
         if self.is_integer:
-            return b.emit(ops.Tanh(), x, like=self._int16(_UNIT_SCALE))
+            return b.emit(ops.Tanh(self._is_streamed_kernel), x, like=self._int16(_UNIT_SCALE))
         return _activated(b, x, self.activation)
 
     def _step(self, b: Builder, fed: Sequence[Value], states: Sequence[Value]) -> list[Value]:

@@ -26,7 +26,7 @@ from lowering.tosa.fixed_point import (
 )
 
 # LiteRT's. A sum then stays within 2**30, and the factor is one that an Ethos-U55 can fuse.
-_FRACTION_BITS = {"int8": 19, "int16": 14}
+_FRACTION_BITS = {"int8": 19, "int16": 14, "int32": 0}
 
 
 def _aligned(b: TosaBuilder, xs: Operands) -> tuple[list[Value], float, int]:

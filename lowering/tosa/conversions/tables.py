@@ -6,7 +6,7 @@ from ir import ops
 from ir.graph import Value
 from ir.types import Array, TensorType, quantized
 from lowering.tosa.builder import Conversion, Operands, TosaBuilder
-from lowering.tosa.conversions import arithmetic
+from lowering.tosa.conversions import arithmetic, lstm_gates
 from lowering.tosa.fixed_point import INT32, centered, requantize, rescale
 from lowering.tosa.litert_tables import litert_codes
 
@@ -33,6 +33,8 @@ def pointwise(b: TosaBuilder, op: ops.Pointwise, xs: Operands, out: TensorType) 
     (x,) = xs
     if isinstance(op, ops.FakeQuant) and len(op.scales) > 1:
         return arithmetic.fake_quant(b, op, xs, out)
+    if isinstance(op, ops.Gate) and op.is_in_lstm_kernel and b.target.affords_exact_gates:
+        return lstm_gates.gate(b, op, xs, out)
     if x.type.dtype == out.dtype == "int8":
         return b.tosa("table", [x], out, table=_byte_entries(b, op, x.type, out))
     if type(op) in _EXACT_ON_INT16:
