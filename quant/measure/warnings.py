@@ -8,25 +8,26 @@ from ir.graph import Graph, Op, Value
 from ir.importers.request import Warn
 from ir.rewrite import producer
 from ir.types import Array
+from quant.measure.glitches import FAR, glitch_rows
 from quant.measure.samples import Subset
 from quant.measure.statistics import Statistics
 
 _FEW_SAMPLES = 20  # below this, one unseen sample in ten passes an extreme
-_OUTLIER_RATIO = 3  # costs the other samples more than a bit and a half
-_UNLIKE_RATIO = 16  # four of int8's bits
 _SPREAD_RATIO = 5  # data sets differ by less; a forgotten 1/255 by far more
 _BATCH_NORM_SAMPLES = 8  # enough to see a factor of five
 
 
-def about_samples(statistics: Statistics, dtype: str, warn: Warn) -> None:
+def about_samples(statistics: Statistics, warn: Warn) -> None:
     graph, samples, found = statistics.graph, statistics.fit, statistics.min_max
     if (count := len(samples.source)) < _FEW_SAMPLES:
         detail = f"Only {count} calibration sample(s): unseen inputs may saturate. Send about 100."
         warn("few_samples", detail, None)
-    if found.peaks:
-        inputs = {value.name for value in graph.body.args}
-        is_input = [name in inputs for name in found.peaks]
-        _about_outliers(samples, np.stack(list(found.peaks.values()), 1), is_input, warn)
+    if rows := glitch_rows(statistics):
+        detail = (
+            f"The calibration samples {rows[:20]} reach over {FAR} times as far as the others, "
+            "which costs those their precision. Leave them out, unless they are typical."
+        )
+        warn("outlier_samples", detail, None)
     for op in graph.walk():
         seen = found.extremes.get(op.result.name) if op.results else None
         if isinstance(op, ops.Fusing) and op.clamp and seen and seen.bounds == (0, 0):
@@ -35,49 +36,6 @@ def about_samples(statistics: Statistics, dtype: str, warn: Warn) -> None:
                 "guess. Send samples that make it fire, or check their preprocessing."
             )
             warn("layer_never_fires", detail, op.layer)
-    if dtype == "int8":
-        _about_concatenations(statistics, warn)
-
-
-def _about_outliers(samples: Subset, peaks: Array, is_input: list[bool], warn: Warn) -> None:
-    usual = np.quantile(peaks, 0.8, axis=0)
-    beyond = (peaks > _OUTLIER_RATIO * usual) & (usual > 0)
-    odd = beyond[:, is_input].any(1) | (beyond.mean(1) > 0.25)
-    if rows := sorted(np.array(samples.rows)[odd].tolist()):
-        detail = (
-            f"The calibration samples {rows[:20]} reach over {_OUTLIER_RATIO} times as far as the "
-            "others, which costs those their precision. Leave them out, unless they are typical."
-        )
-        warn("outlier_samples", detail, None)
-
-
-def _about_concatenations(statistics: Statistics, warn: Warn) -> None:
-    """Only at an output, where no later weights can make up for it."""
-    graph, joins = statistics.graph, {}
-    for name, value in zip(graph.output_names, graph.body.outputs, strict=True):
-        while isinstance(value.op, ops.Reshape | ops.Transpose):
-            value = value.op.operands[0]
-        if isinstance(value.op, ops.Concat) and value.type.dtype == "float32":
-            joins[name] = value.op
-    if not joins:
-        return
-    parts = {value.name for op in joins.values() for value in op.operands}
-    peaks: dict[str, float] = {}
-    for name, peak in statistics.observe(parts, _peak, statistics.fit.first(8)):
-        peaks[name] = max(peak, peaks.get(name, 0))
-    for name, op in joins.items():
-        sizes = [peak for value in op.operands if (peak := peaks.get(value.name, 0)) > 0]
-        if sizes and max(sizes) > _UNLIKE_RATIO * min(sizes):
-            detail = (
-                f"The output {name!r} joins parts that reach {min(sizes):.3g} and {max(sizes):.3g} "
-                "under one scale. The small part keeps few codes, which the whole tensor's SQNR "
-                "hides. Cut before the concatenation with `outputs`, or give it int16 with a rule."
-            )
-            warn("unlike_ranges_joined", detail, op.layer)
-
-
-def _peak(name: str, x: Array) -> float:
-    return float(np.abs(x).max())
 
 
 def about_batch_norm(imported: Graph, samples: Subset, warn: Warn) -> None:

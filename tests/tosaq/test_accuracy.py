@@ -168,20 +168,15 @@ def test_odd_or_scarce_samples_are_named(cnn):
     assert "few_samples" in warned(convert(cnn, images(5), effort="fast"))
 
 
-def test_a_dead_layer_and_an_output_of_unlike_parts_are_named(tmp_path):
+def test_a_dead_layer_is_named(tmp_path):
     file = LiteFile()
     x, relu = file.input("x", (1, 4)), options("Add", fusedActivationFunction=1)
     dead = file.op("ADD", x, [-10.0, -20, -30, -40], options=relu, name="dead", shape=(1, 4))
-    boxes = file.op("MUL", file.op("ADD", x, dead, shape=(1, 4)), [300.0], shape=(1, 4))
-    parts = boxes, file.op("LOGISTIC", x, shape=(1, 4))
-    y = file.op(
-        "CONCATENATION", *parts, options=options("Concatenation", axis=1), name="y", shape=(1, 8)
-    )
+    y = file.op("ADD", x, dead, name="y", shape=(1, 4))
     found = warned(
         convert(file.save(tmp_path / "m", y), np.random.default_rng(0).normal(size=(30, 4)))
     )
     assert found["layer_never_fires"]["layer"] == "dead"
-    assert found["unlike_ranges_joined"]["layer"] == "y"
 
 
 def test_a_method_that_hurts_is_dropped_with_a_word(cnn, monkeypatch):

@@ -61,8 +61,8 @@ _METHODS = {kind.name for kind in METHODS}
 def _warn_about_calibration(planning: Planning, choice: Choice) -> None:
     """Only of the final candidate, as a search may have cured what the first one showed."""
     compiler, warn = planning.compiler, planning.job.warn
-    plan, notes = compiler.calibration(choice.candidate)
+    _, notes = compiler.calibration(choice.candidate)
     if planning.is_measured:
-        warnings.about_samples(compiler.statistics(choice.candidate), plan.policy.dtype, warn)
+        warnings.about_samples(compiler.statistics(choice.candidate), warn)
     for note in notes:
         warn(*note)

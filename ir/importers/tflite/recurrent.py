@@ -163,7 +163,10 @@ class _Lstm:
             gates["input"] = inner.emit(ops.Sub(), one, gates["forget"], like=gates["forget"].type)
         kept = inner.emit(ops.Mul(), gates["forget"], cell, like=cell.type)
         added = inner.emit(ops.Mul(), gates["input"], gates["cell"], like=cell.type)
-        update = ops.Add(clamp=_clip(self.options.cellClip))
+        limit = self.options.cellClip
+        if self.is_integer:  # the kernel cuts it down to a whole code
+            limit -= limit % cell.type.scale
+        update = ops.Add(clamp=_clip(limit))
         cell = inner.emit(update, kept, added, like=cell.type)
         shown = self._gate(b, "output", parts["output"], output, cell), self._squashed(inner, cell)
         if not n.has(self.first + 15):

@@ -65,7 +65,8 @@ def layer_of(b: TosaBuilder, xs: Operands, out: TensorType) -> Layer:
     if weights.type.dtype != "int8" or not isinstance(bias.op, ops.Const):
         raise Unsupported("TOSA takes int8 weights and a constant bias")
     factors = np.array(quant.scales) * x.type.scale
-    if b.settings.was_uint8:  # LiteRT's kernels for it multiply the scales in float32
+    is_in_an_lstm = b.settings.follows_litert and x.type.dtype != out.dtype
+    if b.settings.was_uint8 or is_in_an_lstm:  # those kernels multiply the scales in float32
         factors = factors.astype(np.float32).astype(np.float64)
     dtype = _ACCUMULATORS[x.type.dtype]
     if bias.type.dtype != dtype:

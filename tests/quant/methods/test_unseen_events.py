@@ -5,6 +5,7 @@ import pytest
 
 from ir import ops
 from ir.errors import TosaqError
+from quant.measure.glitches import glitch_rows
 from quant.prepare.interface import declare_states
 from tests.graphs import build, dense, noise
 from tests.quant.shipping import Shipped, column_decibels
@@ -47,6 +48,7 @@ def test_an_alarm_that_no_sample_raises(alarm, target, dtype):
     shipped = Shipped(build(ALARMS[alarm], (1, 64)), background, target=target, dtype=dtype)
     assert shipped.truth(background)[..., -1].max() < 0.05 * shipped.truth(events).max()
     assert shipped.outputs[0].dtype == dtype
+    assert not glitch_rows(shipped.statistics)
     assert shipped.decibels(events) > 25
 
 
