@@ -13,6 +13,7 @@ from tosaq.events import Event
 from tosaq.report.verification import Verifier
 from tosaq.runtime.artifact import Artifact
 from tosaq.search.budget import Point
+from tosaq.search.widening import not_widened
 
 _UNITS = {FLASH: "KiB of flash", SRAM: "KiB of SRAM", CYCLES: "cycles"}
 _MOST_NAMED = 5
@@ -40,7 +41,7 @@ def _options(point: Point) -> dict[str, Any]:
     options: dict[str, Any] = {"max_cycles": None, "minimize": None}
     if point.led_by == SRAM:
         options["max_flash_kib"] = None
-    if not (point.candidate.retyped or point.candidate.widths.made_for_int16):
+    if not_widened(point.candidate) == point.candidate:
         options |= {"min_sqnr_db": None, "max_top1_drop": None}
     return options | {
         f"max_{point.led_by}": rounded_up(point.led_by, point.costs.totals[point.led_by])

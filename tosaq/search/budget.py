@@ -38,7 +38,7 @@ Watch = Callable[[Point, Artifact], None]
 
 @dataclass(frozen=True, eq=False)
 class BudgetSearch:
-    """`narrower` are the candidates before remedies and a goal widened them, the widest first."""
+    """`narrower` are the candidates without a goal's or remedies' widening, the widest first."""
 
     judge: Judge
     goal: Objective | None
@@ -80,7 +80,8 @@ class BudgetSearch:
     def _decibels(self, point: Point) -> float:
         if not self.can_change:
             return 0
-        return self.judge.soft_scores(point.candidate, self._samples).worst_db
+        samples = self._samples.without(point.candidate.preparation.glitches)
+        return self.judge.fidelity(point.candidate, samples).lowest.sqnr_db
 
     def _other_starts(self, start: Point, best: Point) -> Iterator[Candidate]:
         """A goal can trade the other way too: int16 leaves all the error to the weights."""
@@ -91,7 +92,8 @@ class BudgetSearch:
         wants_flash = self._minimized == FLASH or (has_lost_goal and FLASH in self.limits)
         if had_goal and wants_flash and (groups := widenable(start.plan)):
             yield retyped(start.candidate, (group.names[0] for group in groups), "int16")
-        if best.costs.exceeding(self.limits) or has_lost_goal:
+        has_lost_bits = self.goal is None and best is not start
+        if best.costs.exceeding(self.limits) or has_lost_goal or has_lost_bits:
             yield from (each for each in self.narrower if self.compiler.plan(each) != start.plan)
 
     def _excess(self, point: Point) -> float:

@@ -24,7 +24,7 @@ from tosaq.search.goal import Goal, GoalObjective
 from tosaq.search.judge import Judge
 from tosaq.search.remedies import Applied, RemedySearch
 from tosaq.search.usability import Usability
-from tosaq.search.widening import limit_of, widen_until
+from tosaq.search.widening import limit_of, not_widened, widen_until
 
 
 @dataclass(frozen=True)
@@ -148,7 +148,7 @@ def apply_remedies(planning: Planning, choice: Choice) -> Choice:
     """Where int8 would not be graded good, changes the least that makes it so."""
     search = RemedySearch(Usability(planning.judge), planning.demands, planning.job.has_goal)
     candidate, applied = search.run(choice.candidate)
-    narrower = (choice.candidate,) if applied else ()
+    narrower = (not_widened(candidate), choice.candidate) if applied else ()
     return replace(choice, candidate=candidate, narrower=narrower, remedies=applied)
 
 

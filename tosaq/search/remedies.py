@@ -13,7 +13,7 @@ from tosaq.backends.costs import KINDS
 from tosaq.compile.candidate import Candidate
 from tosaq.compile.compiler import Compiler
 from tosaq.search.usability import Usability
-from tosaq.search.widening import widen_until
+from tosaq.search.widening import not_widened, widen_until
 
 _WORTH_A_CHANGE_DB = 1  # where the grade stays out of reach
 _WORTH_INT16_DB = 3  # it about doubles a layer's cycles
@@ -153,7 +153,7 @@ class RemedySearch:
         names = ", ".join(method.name for method in lacking)
         finer = f"More of the methods of the effort best are applied: {names}."
         costly = [
-            Remedy("widen-tensors", wider, _narrow, _WORTH_INT16_DB),
+            Remedy("widen-tensors", wider, not_widened, _WORTH_INT16_DB),
             Remedy("refine-weights", finer, lambda each: replace(each, recipe=start.recipe)),
         ]
         return found, [remedy for remedy in (*remedies, *costly) if remedy.is_in(found)]
@@ -188,7 +188,3 @@ class RemedySearch:
 
 def _priority(method: Method) -> int:
     return method.priority
-
-
-def _narrow(candidate: Candidate) -> Candidate:
-    return replace(candidate, retyped=frozenset()).with_widths(made_for_int16=frozenset())

@@ -40,8 +40,10 @@ class Usability:
         return True
 
     def is_graded_good(self, candidate: Candidate) -> bool:
+        """A column gets no margin, as the worst of several is more often unlucky than lucky."""
         samples = self.samples_for(candidate)
-        is_clear = self.fidelity(candidate).weakest.spare_db >= self._margin(candidate, samples)
+        margin, found = self._margin(candidate, samples), self.fidelity(candidate).figures
+        is_clear = all(f.spare_db >= (0 if f.measure == "column" else margin) for f in found)
         return is_clear and self._agrees(candidate, samples)
 
     def holds(self, candidate: Candidate) -> bool:

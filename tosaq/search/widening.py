@@ -76,6 +76,10 @@ def retyped(candidate: Candidate, groups: Iterable[str], dtype: str) -> Candidat
     return replace(candidate, retyped=frozenset(dtypes.items()))
 
 
+def not_widened(candidate: Candidate) -> Candidate:
+    return replace(candidate, retyped=frozenset()).with_widths(made_for_int16=frozenset())
+
+
 def widenable(plan: Plan) -> list[ScaleGroup]:
     return [group for group in plan.groups if group.dtype == "int8" and group.can_widen]
 
