@@ -97,7 +97,7 @@ class Gauge:
         return bool(column.of(self._probabilities).all())
 
     def least_variance(self, output: str) -> Array:
-        return _by_column(self._probabilities[output]).all(0) * _RAISED**2
+        return np.where(_by_column(self._probabilities[output]).all(0), _RAISED**2, 0)
 
     def read(
         self,
@@ -146,7 +146,7 @@ def _gives_probabilities(op: Op | None) -> bool:
     if not (isinstance(op, ops.Pointwise) and op.operands[0].type.is_real):
         return isinstance(op, ops.Softmax)
     with np.errstate(all="ignore"):
-        ends = evaluate_op(op, [np.float32([-_FAR, _FAR])])
+        ends = evaluate_op(op, [np.array([-_FAR, _FAR], np.float32)])
     return bool(np.allclose(np.sort(ends), (0, 1), atol=1e-3))
 
 
@@ -199,7 +199,8 @@ class Fidelity:
         return [c for c, peak in zip(self.gauge.columns, peaks, strict=True) if peak < _RAISED]
 
     def _by_spread(self, output: str) -> Figure | None:
-        count, total, squares, errors, zeros = sum(each.moments[output] for each in self._readings)
+        moments = np.sum([each.moments[output] for each in self._readings], 0)
+        count, total, squares, errors, zeros = moments
         variance = squares / count - (total / count) ** 2
         # A unit that seldom fires has no spread of its own to speak of.
         varies = (variance > _CONSTANT**2 * squares / count) & (2 * zeros < count)
@@ -211,7 +212,7 @@ class Fidelity:
         each = decibels(variance, noise)
         is_an_images_row = len(shape) > 3 and shape[-1] == shape[-2]  # it is channels first
         if len(count) > _MOST_NAMED_COLUMNS or is_an_images_row:
-            together = float(min(decibels(variance.sum(), noise.sum()), np.median(each)))
+            together = min(float(decibels(variance.sum(), noise.sum())), float(np.median(each)))
             return Figure(Column(output), "column", together, None, math.sqrt(np.median(variance)))
         worst = int(each.argmin())
         spread = math.sqrt(variance[worst])
