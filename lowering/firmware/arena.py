@@ -124,6 +124,8 @@ def arena_for(
 
 def _kept_by_kernel(name: str, graph: Any, op: Any) -> int:
     """What lasts from call to call, and grows with the op's tensors."""
+    if name == NPU_OP:
+        return 0
     out = graph.tensors[op.outputs[0]]
     if name in _CONVOLUTIONS:  # a multiplier and a shift for each channel
         return 2 * aligned(4 * int(out.shape[-1]))

@@ -28,6 +28,8 @@ _AXES = 16  # bytes for a list of axes
 
 def scratch_bytes(name: str, graph: Any, op: Any, kernels: Kernels) -> list[int]:
     reads, writes = ([graph.tensors[i] for i in indices(side)] for side in (op.inputs, op.outputs))
+    if name == NPU_OP:  # which may have no result
+        return [8 * len(reads + writes)] * 2  # the operands' addresses, and their sizes
     is_reference, out = kernels == "reference", writes[0]
     match name:
         case "CONV_2D" if not is_reference:
@@ -48,7 +50,7 @@ def scratch_bytes(name: str, graph: Any, op: Any, kernels: Kernels) -> list[int]
             return [_AXES, _AXES]
         case "UNIDIRECTIONAL_SEQUENCE_LSTM":  # for gates, each as large as the cell's state
             return [tensor_bytes(reads[-1])] * (4 if is_reference else 3)
-    return [8 * len(reads + writes)] * 2 if name == NPU_OP else []  # addresses, and sizes
+    return []
 
 
 def _convolution(x: Any, weights: Any, kernels: Kernels) -> int:

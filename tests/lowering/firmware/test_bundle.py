@@ -109,6 +109,14 @@ def test_a_compiled_model_has_velas_arena_and_the_npus_op(tmp_path):
     assert methods == ["AddDequantize", "AddEthosU"]
 
 
+def test_an_npus_op_may_have_no_result():
+    """Vela writes such ops into some models that it splits with the CPU."""
+    model = read_model(compile_model(convolutions(), TARGETS["ethos-u55"]).model)
+    whole = arena_for(model).size
+    model.subgraphs[0].operators[0].outputs = None
+    assert whole - 64 <= arena_for(model).size <= whole
+
+
 def test_the_helpers_round_as_we_do(tmp_path):
     channels = {"channel_scales": [8, 0.001], "channel_offsets": [1013, 0.002]}
     inputs = [
