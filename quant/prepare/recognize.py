@@ -205,13 +205,38 @@ def recognize_magnitude(root: ops.Sqrt, b: Builder) -> Value | None:
     square = sole_producer(total.operands[0], ops.Mul) if total else None
     if total is None or square is None or square.lhs is not square.rhs or root.result.type.quant:
         return None
-    direction = b.emit(ops.L2Norm(total.axes, floor=1e-30), square.lhs)
-    return b.reshape(b.emit(total.detached(), b.mul(square.lhs, direction)), root.result.shape)
+    return b.reshape(_magnitude(b, square.lhs, total.axes), root.result.shape)
+
+
+@rewrites(ops.Sqrt)
+def recognize_modulus(root: ops.Sqrt, b: Builder) -> Value | None:
+    """sqrt(re² + im² + ε), as of a spectrum, is the magnitude of (re, im, sqrt ε)."""
+    total, epsilon = sole_producer(root.operands[0], ops.Add), 0.0
+    if total and not total.clamp and (number := scalar_constant(total.rhs)) is not None:
+        total, epsilon = sole_producer(total.lhs, ops.Add), number
+    if total is None or total.clamp or epsilon < 0 or root.result.type.quant:
+        return None
+    parts = []
+    for square in (sole_producer(term, ops.Mul) for term in total.operands):
+        if square is None or square.clamp or square.lhs is not square.rhs:
+            return None
+        if square.result.shape != root.result.shape:
+            return None
+        parts.append(b.reshape(square.lhs, (-1, *root.result.shape[-1:], 1)))
+    x = b.concat(parts, -1)
+    if epsilon:
+        x = b.pad(x, [*[(0, 0)] * (x.rank - 1), (0, 1)], math.sqrt(epsilon))
+    return b.reshape(_magnitude(b, x, (x.rank - 1,)), root.result.shape)
+
+
+def _magnitude(b: Builder, x: Value, axes: tuple[int, ...]) -> Value:
+    return b.emit(ops.ReduceSum(axes), b.mul(x, b.emit(ops.L2Norm(axes, floor=1e-30), x)))
 
 
 RULES = (
     recognize_norm,
     recognize_magnitude,
+    recognize_modulus,
     recognize_prelu,
     recognize_softmax,
     drop_softmax_shift,

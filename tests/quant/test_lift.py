@@ -75,6 +75,17 @@ def test_a_magnitude_stores_no_square():
     assert lifted(forward) == ["l2_norm", "mul", "reduce_sum", "reshape"]
 
 
+@pytest.mark.parametrize("epsilon", [0, 0.01])
+def test_a_modulus_stores_no_square(epsilon):
+    def forward(b, x, is_square=True):
+        real, imag = b.narrow(x, -1, 0, 4), b.narrow(x, -1, 4, 4)
+        power = b.add(b.mul(real, real), b.mul(imag, imag if is_square else real))
+        return b.emit(ops.Sqrt(), b.add(power, epsilon if is_square else 99))
+
+    assert lifted(forward)[-4:] == ["l2_norm", "mul", "reduce_sum", "reshape"]
+    assert "l2_norm" not in lifted(lambda b, x: forward(b, x, False))
+
+
 def test_a_formula_of_one_tensor_is_one_chain_unless_its_insides_are_read():
     def gelu(b, x):
         return b.mul(b.mul(x, 0.5), b.add(b.emit(ops.Erf(), b.div(x, math.sqrt(2))), 1))
