@@ -126,6 +126,14 @@ def test_an_fft_without_a_log_is_split_after_its_magnitude():
     assert kinds(split(graph))[-1] == "sqrt"
 
 
+def test_a_spectrogram_is_made_smaller_before_it_is_handed_over():
+    def forward(b, x):
+        image = b.reshape(fourier.magnitude(b, by_fft(b, x)), (1, -1, 33, 1))
+        return network(b, b.emit(ops.Resize((8, 8), "bilinear"), image))
+
+    assert kinds(split(build(forward, AUDIO)))[-1] == "resize"
+
+
 def test_audio_that_the_model_rounds_is_rounded_in_the_front_end():
     def forward(b, x):
         codes = b.emit(ops.Mul(), x, b.const(0.5), like=quantized((), "int8", 0.01, 3))

@@ -9,6 +9,7 @@ from ir import ops
 from ir.graph import Graph, Op, Value
 from ir.types import Array
 
+_LAYER = ops.Weighted | ops.Matmul
 _LEAST_TAPS, _LEAST_BANDS = 32, 8  # a network's own kernels are shorter, and a score has fewer
 _MOST_AUDIO_CHANNELS = 2
 # A filter counts as tuned if half its energy lies in this share of the spectrum.
@@ -40,7 +41,7 @@ def find_front_end(graph: Graph, *, filters: bool = True, cascades: bool = True)
         return []
     front_end = _up_to_the_narrowest_cut(graph, required, stages, varying)
     has_logarithm = _Stage.LOGARITHM in stages.values()
-    has_network = any(op.accumulates and op not in front_end for op in graph.walk())
+    has_network = any(isinstance(op, _LAYER) and op not in front_end for op in graph.walk())
     return [op for op in graph.body.ops if op in front_end] if has_logarithm or has_network else []
 
 
@@ -68,7 +69,7 @@ def _stage_after(op: Op, read: list[Value], before: _Stage, filters: bool) -> _S
     if isinstance(op, ops.Weighted):
         weights = ops.constant(op.weights)
         return None if weights is None else _stage_after_layer(op, weights, before, filters)
-    if op.accumulates or (isinstance(op, ops.Gather) and op.operands[1] in read):
+    if isinstance(op, _LAYER) or (isinstance(op, ops.Gather) and op.operands[1] in read):
         return None
     if isinstance(op, ops.Rfft):
         return max(before, _Stage.SPECTRUM)
