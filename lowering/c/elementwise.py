@@ -98,6 +98,8 @@ def scaled(
 def _rescale(op: Operator, x: View) -> Expression:
     scaling, steps = Scaling.of(op), load(x)
     multiplier, shift = scaling.multiplier, scaling.shift
+    if not x.shape:  # a scalar has no axis of channels
+        multiplier, shift = multiplier.reshape(()), shift.reshape(())
     if op.inputs[0].dtype == "int64":  # its multiplier has 16 bits, and x may be of any size
         if x.dtype == "int32" and shift.min() > 16:
             more = np.minimum(62 - shift, 16)

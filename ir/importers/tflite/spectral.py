@@ -2,12 +2,13 @@
 
 import numpy as np
 
+from ir.errors import InvalidOp, Unsupported
 from ir.graph import Value
 from ir.importers.constants import Constant
 from ir.importers.decompositions import fourier
 from ir.importers.decompositions.fourier import Complex
 from ir.importers.tflite.file import Operator
-from ir.importers.tflite.node import Converter, Entry, Node
+from ir.importers.tflite.node import RUN_TIME_SHAPE, Converter, Entry, Node
 from ir.importers.tflite.tensors import COMPLEX
 from ir.ops.base import require
 
@@ -34,8 +35,8 @@ def _complex(n: Node, index: int) -> Complex:
     z = n.entry(index)
     if isinstance(z, Constant) and np.iscomplexobj(z.data):
         return Complex(n.b.const(z.data.real), n.b.const(z.data.imag))
-    require(isinstance(z, Complex), f"operand {index} is not complex")
-    assert isinstance(z, Complex)
+    if not isinstance(z, Complex):
+        raise InvalidOp(f"operand {index} is not complex")
     return z
 
 
@@ -55,7 +56,8 @@ def _with_complex(name: str, convert: Converter) -> Converter:
         if name == "SHAPE":
             return convert(_OnPart(n, 0))
         real, imag = (convert(_OnPart(n, part)) for part in (0, 1))
-        assert isinstance(real, Value) and isinstance(imag, Value)
+        if not (isinstance(real, Value) and isinstance(imag, Value)):
+            raise Unsupported(RUN_TIME_SHAPE)
         return Complex(real, imag)
 
     return converted

@@ -10,7 +10,7 @@ from lowering.tosa.executor import program
 from lowering.tosa.flatbuffer import write_flatbuffer
 from tests.lowering.c.machines import MACHINES, assert_agrees, run
 from tests.lowering.executor import test_ops as graphs
-from tests.lowering.executor.graphs import Cases
+from tests.lowering.executor.graphs import RESCALE, Cases
 
 HOST, HELIUM = ["host"], ["host", "cortex-m55"]
 
@@ -47,6 +47,13 @@ def test_ops(graph, arguments, machines, monkeypatch):
 
     monkeypatch.setattr(Cases, "check", check)
     graph(*arguments)
+
+
+def test_a_rescale_of_a_scalar():
+    c = Cases()
+    scale = {"multiplier": np.array([1234567890]), "shift": np.array([38])}
+    c.op("rescale", [c.input((), "int16")], "int8", **scale, **RESCALE)
+    assert_agrees(write_flatbuffer(c.graph), c.feeds, HOST)
 
 
 def test_rfft2d():
