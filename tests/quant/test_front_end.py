@@ -52,7 +52,8 @@ def by_products(b, x):
 
 
 def log_mel(b, spectrum):
-    bands = layer(b, ops.Dense(), fourier.power(b, spectrum), np.abs(noise(8, 33)))
+    power = fourier.power(b, spectrum)
+    bands = layer(b, ops.Dense(), power, np.abs(noise(8, power.shape[-1])))
     return b.emit(ops.Log(), b.add(bands, 1e-3))
 
 
@@ -83,6 +84,7 @@ def split(graph):
         by_fft,
         by_convolutions,
         lambda b, x: by_convolutions(b, x, axis=1),
+        lambda b, x: by_convolutions(b, x, np.fft.rfft(np.diag(np.hamming(60)), axis=0)),
         by_one_convolution,
         by_products,
     ],

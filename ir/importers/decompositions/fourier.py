@@ -69,10 +69,14 @@ def frames(b: Builder, x: Value, length: int, step: int) -> Value:
     return b.reshape(x, (*outer, count, length))
 
 
+def can_transform(length: int) -> bool:
+    return length <= _LONGEST_PRODUCT or fits_an_fft(length)
+
+
 def rfft(b: Builder, x: Value, length: int | None = None) -> Complex:
     require(x.rank, "it cannot transform a scalar")
     length = x.shape[-1] if length is None else length
-    if length > _LONGEST_PRODUCT and not fits_an_fft(length):
+    if not can_transform(length):
         raise Unsupported(
             f"its length is {length}, and must be {LONGEST_FFT} or at most {_LONGEST_PRODUCT}"
         )

@@ -11,7 +11,7 @@ from ir import ops
 from ir.builder import Builder
 from ir.graph import Graph, Value
 from ir.importers.decompositions import fourier
-from ir.ops.spectral import Part, fits_an_fft, fourier_basis
+from ir.ops.spectral import Part, fourier_basis
 from ir.rewrite import drop_dead_code
 from ir.types import Array
 
@@ -65,8 +65,10 @@ def _recognize(rows: Array, windows: list[Array]) -> _Transform | None:
     """It tries the known `windows` first, and adds a new one to them."""
     bins, taps = rows.shape
     parts: tuple[Part, ...] = ("real", "imag")
-    for length in (times << (taps - 1).bit_length() for times in _PADDINGS):
-        if not fits_an_fft(length) or not length // 4 <= bins <= length // 2 + 1:
+    padded = [times << (taps - 1).bit_length() for times in _PADDINGS]
+    for length in dict.fromkeys([2 * (bins - 1), taps, *padded]):
+        suits = taps <= length and length // 4 <= bins <= length // 2 + 1
+        if not (suits and fourier.can_transform(length)):
             continue
         for part in parts:
             basis = fourier_basis(length, part)[:bins, :taps]
