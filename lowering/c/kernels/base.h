@@ -2,12 +2,17 @@
 #ifndef TOSAQ_KERNELS_BASE_H
 #define TOSAQ_KERNELS_BASE_H
 
+#include <limits.h>
 #include <stddef.h>
 #include <stdint.h>
 #include <string.h>
 
 #if defined(__BYTE_ORDER__) && __BYTE_ORDER__ != __ORDER_LITTLE_ENDIAN__
 #error "The weights are stored for a little-endian processor"
+#endif
+
+#if INT_MAX < INT32_MAX
+#error "The kernels need an int of 32 bits"
 #endif
 
 /* The fast paths leave a compiler few registers, which it finds only when it optimizes. All paths

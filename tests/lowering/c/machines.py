@@ -13,6 +13,7 @@ from tests.lowering import consumers
 
 HERE = Path(__file__).parent
 WARNINGS = ["-std=c99", "-pedantic", "-Wall", "-Wextra", "-Werror"]
+PROMISED_STACK_BYTES = 1024
 NANOSECONDS_AN_INSTRUCTION = 128  # QEMU's clock then counts each one
 
 
@@ -107,7 +108,9 @@ def assert_agrees(flatbuffer, feeds, machines=MACHINES, optimization="-O2"):
     for machine in machines:
         found = run(flatbuffer, samples, machine, optimization)
         assert not any(found.statuses)
-        assert found.flash_bytes <= program.flash_bytes or optimization != "-O2"
+        if optimization == "-O2":
+            assert found.flash_bytes <= program.flash_bytes
+            assert found.stack_bytes <= PROMISED_STACK_BYTES
         for got, expected in zip(found.outputs, wanted, strict=True):
             for index, (one, other) in enumerate(zip(got, expected, strict=True)):
                 consumers.assert_same(one, other, program.is_exact, f"{machine}, output {index}")

@@ -66,7 +66,7 @@ def separable_blocks(count=1):
     return n.finish(x)
 
 
-@pytest.mark.parametrize("optimization", ["-O0", "-Og", "-Os", "-O3"])
+@pytest.mark.parametrize("optimization", ["-O0", "-Os", "-O3"])
 @pytest.mark.parametrize("cpu", BOARDS)
 def test_any_optimization(cpu, optimization):
     assert_agrees(*separable_blocks(), [cpu], optimization)

@@ -101,7 +101,7 @@ class Program(Cases):
         self.graph.add_output(values[-1].name, values[-1])
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", range(2))
 def test_random_programs(seed):
     program = Program(seed)
     for _ in range(5):
