@@ -151,6 +151,24 @@ def test_a_stream_whose_state_leaves_its_batch_open(tmp_path):
     assert report["verification"]["worst"]["sqnr_db"] > 25
 
 
+def test_a_length_before_the_batch_comes_from_the_samples(tmp_path):
+    text = "(float[seq,batch,3] x) => (float[] y) { y = RNN<hidden_size=5>(x, w, r) }"
+    path = save(tmp_path, model_of(text, w=(1, 5, 3), r=(1, 5, 5)))
+    sequences = np.random.default_rng(0).normal(size=(40, 7, 1, 3)).astype("float32")
+    assert tosaq.quantize(path, sequences, FAST).report["inputs"][0]["shape"] == [7, 1, 3]
+
+
+def test_masked_attention_in_integers(tmp_path):
+    text = """(float[1,6,8] x, bool[1,6] kept) => (float[] y) {
+        q = MatMul(x, w) shown = Or(kept, diagonal)
+        y = Attention<is_causal=1, q_num_heads=2, kv_num_heads=2>(q, x, x, shown) }"""
+    path = save(tmp_path, model_of(text, 23, w=(8, 8), diagonal=np.eye(6, dtype=bool)))
+    rng = np.random.default_rng(0)
+    samples = {"x": rng.uniform(-1, 1, (60, 6, 8)), "kept": rng.random((60, 6)) < 0.7}
+    found = tosaq.quantize(path, samples, FAST).report["verification"]
+    assert found["reference"] == "onnxruntime" and found["worst"]["sqnr_db"] > 30
+
+
 def test_the_runtime_is_loaded_with_its_telemetry_off():
     script = """if True:
         import os, sys

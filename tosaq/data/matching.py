@@ -23,7 +23,8 @@ def candidates(arrays: dict[Key, Column], name: str, names: Sequence[str]) -> di
     raise BadSamples(
         f"has no array for the input {name!r}: it holds {found}. Inputs bind by name, so give a "
         f".npz or dicts with the keys {list(names)}, and any class ids as 'labels'. Files that "
-        "each hold one sample need the input's shape and, for several inputs, a folder for each."
+        "each hold one sample need the input's shape and, for several inputs, a folder for each. "
+        "An input that never changes can get its value from the option fixed_inputs."
     )
 
 

@@ -79,7 +79,7 @@ class OnnxFile(ModelFile):
 
     def runtime(self, imported: Graph, default_kernels: bool) -> Runtime:
         """One for all threads, as a session keeps no state and holds a copy of the weights."""
-        self._runtime = self._runtime or RuntimeModel(self._selection, imported)
+        self._runtime = self._runtime or RuntimeModel(self._selection, imported, self.scratch)
         return self._runtime
 
     @property

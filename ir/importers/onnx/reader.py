@@ -116,6 +116,9 @@ def _shapes(ports: dict[str, Port], request: ImportRequest) -> Iterator[tuple[st
     states = [name for name in request.state_inputs if name in ports]
     fed = {name: port.shape for name, port in ports.items() if name not in states}
     given = {k: v for k, v in request.input_shapes.items() if k not in states}
+    for name in fed:
+        if name not in given and ports[name].starts_with_time:
+            given[name] = request.shape_from_samples(name, fed[name], list(fed))
     shapes = replace(request, input_shapes=given).settle_shapes(fed)
     sizes = {
         symbol: size

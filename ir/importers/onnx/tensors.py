@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -21,6 +22,7 @@ SHORT_INTEGERS = ("int8", "uint8", "int16", "uint16")
 PACKED_RANGES = {"int4": (-8, 7), "uint4": (0, 15), "int2": (-2, 1), "uint2": (0, 3)}
 _HELD = (*FLOATS, *SHORT_INTEGERS, *PACKED_RANGES, "int32", "int64", "uint32", "uint64", "bool")
 _MOST_AXES = 16
+_LENGTH = re.compile("seq|time|len|frames|steps|tokens")
 
 
 @dataclass(eq=False)
@@ -81,6 +83,13 @@ class Port:
             return cls(dtype, None)
         shape = tuple(size.dim_value if size.dim_value > 0 else None for size in sizes)
         return cls(dtype, shape, tuple(text(size.dim_param) for size in sizes))
+
+    @property
+    def starts_with_time(self) -> bool:
+        """Whether an open first size is a length, as PyTorch's recurrent layers have it."""
+        first, *others = [symbol.lower() for symbol in self.symbols] or [""]
+        is_length = _LENGTH.search(first) or any("batch" in symbol for symbol in others)
+        return bool(first and is_length and "batch" not in first)
 
     @property
     def problem(self) -> str | None:

@@ -9,7 +9,7 @@ from ir.importers.onnx.runtime import RuntimeModel
 from ir.simplify import canonicalize
 from quant.prepare.prepare_lifting import prepare_lifting
 from tests.ir.importers.onnx.cases import CASES
-from tests.onnx_files import assert_as_on_runtime, imported, model_of, sample_for, save
+from tests.onnx_files import assert_as_on_runtime, imported, model_of, on_runtime, sample_for, save
 
 ROUNDS = 60
 
@@ -20,9 +20,17 @@ def test_case(tmp_path, name):
     assert_as_on_runtime(path)
     graph, selection = imported(path)
     sample = sample_for(graph, 1)
-    truths = RuntimeModel(selection, graph).run(sample)  # the copy that a job shows the runtime
+    truths = RuntimeModel(selection, graph, tmp_path).run(sample)  # on the copy that a job makes
     for ours, truth in zip(Evaluator(graph).run(sample), truths, strict=True):
         np.testing.assert_allclose(ours, truth, rtol=1e-4, atol=1e-4)
+
+
+def test_large_weights_reach_the_runtime(tmp_path):
+    text = "(float[1,150] x) => (float[] y) { a = MatMul(x, w) y = MatMul(a, v) }"
+    graph, selection = imported(path := save(tmp_path, model_of(text, w=(150, 151), v=(151, 152))))
+    sample = sample_for(graph)
+    found = RuntimeModel(selection, graph, tmp_path).run(sample)
+    np.testing.assert_allclose(found, on_runtime(path, {"x": sample[0]}), atol=1e-4)
 
 
 def kinds(graph):

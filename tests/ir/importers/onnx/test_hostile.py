@@ -6,7 +6,8 @@ import pytest
 
 from ir.errors import TosaqError
 from ir.evaluator import Evaluator
-from ir.importers.onnx.runtime import RuntimeModel, accepted_model
+from ir.importers.onnx.accepted import write_accepted
+from ir.importers.onnx.runtime import RuntimeModel
 from ir.limits import Limits
 from tests.ir.importers.onnx.cases import CASES
 from tests.onnx_files import assert_as_on_runtime, imported, model_of, sample_for, save
@@ -66,7 +67,7 @@ def test_the_suggested_cut_converts(tmp_path):
     assert cut == {"inputs": ["x"], "outputs": ["b"]}
     graph, selection = imported(path, **cut, input_shapes={"x": [1, 4]})
     sample = sample_for(graph)
-    truth = RuntimeModel(selection, graph).run(sample)
+    truth = RuntimeModel(selection, graph, tmp_path).run(sample)
     np.testing.assert_allclose(Evaluator(graph).run(sample), truth, atol=1e-6)
     assert imported(path, inputs=["embed"], outputs=["first"], input_shapes={"embed": [1, 4]})
     assert "Did you mean one of ['first']" in refusal(path, outputs=["frist"]).detail
@@ -80,9 +81,9 @@ def test_the_runtime_sees_nothing_that_was_not_converted(tmp_path):
     }
     <domain: "own", opset_import: ["": 17]> Uncalled (x) => (y) { y = Relu(x) }"""
     graph, selection = imported(save(tmp_path, model_of(text, yes=True)))
-    assert b"own" not in accepted_model(selection).SerializeToString()
+    assert b"own" not in write_accepted(selection, tmp_path).read_bytes()
     (x,) = sample_for(graph)
-    np.testing.assert_array_equal(RuntimeModel(selection, graph).run([x])[0], x.clip(0))
+    np.testing.assert_array_equal(RuntimeModel(selection, graph, tmp_path).run([x])[0], x.clip(0))
 
 
 def with_external_data(folder, location, **more):
@@ -103,7 +104,9 @@ def test_external_data_beside_the_model(tmp_path):
     sample = sample_for(graph)
     expected = Evaluator(plain).run(sample)
     np.testing.assert_array_equal(Evaluator(graph).run(sample), expected)
-    np.testing.assert_allclose(RuntimeModel(selection, graph).run(sample), expected, atol=1e-6)
+    np.testing.assert_allclose(
+        RuntimeModel(selection, graph, tmp_path).run(sample), expected, atol=1e-6
+    )
 
 
 def test_a_file_alone_reads_only_what_bears_its_name(tmp_path):
