@@ -17,6 +17,7 @@ from ir.types import Array
 from quant.prepare.matching import cluster, cone, is_sealed, probe, scalar_constant
 
 _MASKING = -1e3  # exp() of this is 0 beside any logit that training produces
+_MOST_JOINED_MASKS = 4
 _NORM_PARTS = (
     ops.Arithmetic | ops.Div | ops.Negate | ops.Reciprocal | ops.Sqrt | ops.Rsqrt | ops.Clamp
 ) | (ops.Reshape | ops.Tile | ops.ReduceMean | ops.ReduceSum)
@@ -148,15 +149,15 @@ def _unmask(op: Op, b: Builder) -> tuple[Value, Value] | None:
     return None
 
 
-def _where_zero(mask: Value, sign: int, b: Builder) -> Value | None:
-    """For a term that is either zero or masking."""
+def _where_zero(mask: Value, sign: int, b: Builder, joins: int = 0) -> Value | None:
+    """For a term that is either zero or masking. `joins` counts the masks that it is part of."""
     op = mask.op
     if isinstance(op, ops.Reshape | ops.Tile | ops.Transpose | ops.Slice):
-        keep = _where_zero(op.operands[0], sign, b)
+        keep = _where_zero(op.operands[0], sign, b, joins)
         return keep and b.emit(op.detached(), keep)
     if isinstance(op, ops.Const):
         known = op.evaluate() * sign
-        is_mask = known.any() and ((known == 0) | (known <= _MASKING)).all()
+        is_mask = (joins or known.any()) and ((known == 0) | (known <= _MASKING)).all()
         return b.const(known == 0) if is_mask else None
     if isinstance(op, ops.Mul) and sign * (scalar_constant(op.rhs) or 0) <= _MASKING:
         return b.broadcast_to(b.apply(ops.GreaterEqual(), 0, op.lhs), mask.shape)
@@ -166,6 +167,12 @@ def _where_zero(mask: Value, sign: int, b: Builder) -> Value | None:
             if numbers[not keeps] == 0 and sign * (numbers[keeps] or 0) <= _MASKING:
                 keep = condition if keeps else b.emit(ops.Not(), condition)
                 return b.broadcast_to(keep, mask.shape)
+    # A causal mask and one for padding are added, or one is written over the other.
+    if isinstance(op, ops.Add | ops.Select) and not op.bounds and joins < _MOST_JOINED_MASKS:
+        *choice, lhs, rhs = op.operands
+        first = _where_zero(lhs, sign, b, joins + 1)
+        if first and (second := _where_zero(rhs, sign, b, joins + 1)):
+            return b.emit(ops.Select() if choice else ops.And(), *choice, first, second)
     return None
 
 

@@ -114,6 +114,8 @@ def test_prelu_is_recognized_but_not_with_an_offset():
         lambda b, x, keep: b.select(keep, x, -np.inf),
         lambda b, x, keep: b.add(b.select(keep, 0.0, -1e9), x),
         lambda b, x, keep: b.add(x, np.triu(np.full((5, 8), -1e9), 1)),
+        lambda b, x, keep: b.add(x, b.add(b.select(keep, 0.0, -1e9), -1e9 * np.eye(5, 8))),
+        lambda b, x, keep: b.add(x, b.select(keep, -1e9 * np.eye(5, 8), -1e9)),
     ],
 )
 def test_a_mask_becomes_the_softmaxs_own_operand(masked):
