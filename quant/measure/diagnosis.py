@@ -32,7 +32,7 @@ class Blame:
 def blame(statistics: Statistics, plan: Plan, is_for_display: bool = False) -> Blame:
     """To first order, from each tensor's real error, and so with its clipping and its patterns.
 
-    Figures that are only displayed make do with half the samples.
+    Figures that are only displayed make do with fewer samples, if those are costly.
     """
     scaled = statistics.under(plan.factors)
     projection = scaled.projection
@@ -77,8 +77,8 @@ def blame(statistics: Statistics, plan: Plan, is_for_display: bool = False) -> B
             effect = channel_sums(before_clamp(layer, gradient, step.result) * noise)
             yield f"w{name}", (effect**2).sum()
 
-    count = -(-len(projection.samples) // 2) if is_for_display else None
-    found = projection.mean_of(measure, "diagnose", count)
+    few = scaled.cost.samples_in(scaled.seconds / 6, least=2)  # a third of the projection's
+    found = projection.mean_of(measure, "diagnose", few if is_for_display else None)
     rounding, weights = (
         np.array([sum(found.get(kind + name, 0.0) for name in g.names) for g in plan.groups], float)
         for kind in "rw"
