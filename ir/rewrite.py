@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 from ir.builder import Builder
 from ir.graph import Graph, Op, Value, Yield
-from ir.ops import Const
+from ir.ops import Const, Reshape
 
 AnOp = TypeVar("AnOp", bound=Op)
 Replacement = Value | Sequence[Value] | None
@@ -38,6 +38,10 @@ def producer(value: Value, kind: type[AnOp]) -> AnOp | None:
 def sole_producer(value: Value, kind: type[AnOp]) -> AnOp | None:
     """The op that makes a value, if only one other reads it and no trained type pins it."""
     return producer(value, kind) if len(value.uses) == 1 and not value.type.quant else None
+
+
+def before_reshape(value: Value) -> Value:
+    return value.op.operands[0] if isinstance(value.op, Reshape) else value
 
 
 def is_dead(op: Op) -> bool:

@@ -7,7 +7,7 @@ import numpy as np
 from ir import ops
 from ir.builder import Builder
 from ir.graph import Value
-from ir.rewrite import producer, rewrites, sole_producer
+from ir.rewrite import before_reshape, producer, rewrites, sole_producer
 from ir.simplify.movement import is_plain
 from ir.simplify.orders import long_axes, moves_elements
 from ir.types import Array
@@ -25,15 +25,10 @@ def _within_rows(transpose: ops.Transpose, width: int) -> Array | None:
     return np.arange(width).reshape((1,) * first + shape[first:]).transpose(order).ravel()
 
 
-def _before_reshape(value: Value) -> Value:
-    reshape = producer(value, ops.Reshape)
-    return reshape.operands[0] if reshape else value
-
-
 @rewrites(ops.Dense)
 def reorder_weight_columns(dense: ops.Dense, b: Builder) -> Value | None:
     """flatten(T x) * W  ->  flatten(x) * W', as after a channels-first convolution."""
-    transpose = producer(_before_reshape(dense.x), ops.Transpose)
+    transpose = producer(before_reshape(dense.x), ops.Transpose)
     weights = producer(dense.weights, ops.Const)
     places = _within_rows(transpose, dense.x.shape[-1]) if transpose and weights else None
     if transpose is None or weights is None or places is None:

@@ -5,7 +5,7 @@ import math
 from ir import ops
 from ir.builder import Builder
 from ir.graph import Op, Value
-from ir.rewrite import producer, rewrites, sole_producer
+from ir.rewrite import before_reshape, producer, rewrites, sole_producer
 from ir.simplify.movement import is_plain
 from ir.types import Array
 from quant.prepare.matching import per_channel_constant, scalar_constant
@@ -126,8 +126,8 @@ def fuse_padding(conv: ops.Conv, b: Builder) -> Value | None:
 @rewrites(ops.BatchToSpace)
 def fold_dilation(join: ops.BatchToSpace, b: Builder) -> Value | None:
     """batch_to_space(conv(space_to_batch(x)))  ->  a dilated conv(x), of one or more axes."""
-    conv = producer(_before_reshape(join.operands[0]), ops.Conv)
-    split = producer(_before_reshape(conv.x), ops.SpaceToBatch) if conv else None
+    conv = producer(before_reshape(join.operands[0]), ops.Conv)
+    split = producer(before_reshape(conv.x), ops.SpaceToBatch) if conv else None
     if conv is None or split is None or split.block != join.block:
         return None
     extra = conv.x.rank - 2 - len(split.block)  # a 1-D convolution has a leading axis of size 1
@@ -150,10 +150,6 @@ def fold_dilation(join: ops.BatchToSpace, b: Builder) -> Value | None:
     return b.reshape(
         b.emit(dilated, x, *conv.operands[1:], like=conv.result.type), join.result.shape
     )
-
-
-def _before_reshape(value: Value) -> Value:
-    return value.op.operands[0] if isinstance(value.op, ops.Reshape) else value
 
 
 RULES = (
