@@ -137,6 +137,8 @@ def _cost(report: dict[str, Any]) -> Rows:
             yield "on the CPU", f"{layer['name']} ({layer['op']})"
     if budget := report["budget"]:
         yield "budget", _outcome(budget["met"])
+        if budget["met"]:  # or else the warning says it
+            yield "budget", budget["detail"]
         yield from _points(sorted(budget["points"], key=lambda point: point["flash_kib"]))
 
 

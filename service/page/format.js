@@ -16,7 +16,7 @@ export const tenths = (value) =>
 
 export const decibels = (value) => `${tenths(value)} dB`;
 
-const sizeText = (size) => (size < 100 ? digits(3)(size) : count(size));
+const sizeText = (size) => (size < 100 ? digits(size < 1 ? 2 : 3)(size) : count(size));
 
 export const kibibytes = (size) => `${sizeText(size)} KiB`;
 

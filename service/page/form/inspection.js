@@ -125,9 +125,9 @@ function findings(found, options, offer) {
   const isUsable = !blocker || blocker.code === "unknown_shape";
   const rows = [
     [
-      "Blocked",
+      isUsable ? "Open sizes" : "Blocked",
       blocker && [
-        h("p.bad", blocker.detail),
+        h(isUsable ? "p" : "p.bad", blocker.detail),
         suggested && offer(`Set ${suggested}`, blocker.suggestion),
       ],
     ],

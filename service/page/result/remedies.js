@@ -21,7 +21,7 @@ export function remedyList({ remedies = [] }) {
       h("", h("p", detail), h("p.muted", why), h("small", costs.join(" · "))),
     );
   });
-  const note = "Plain int8 was not good enough. The scheme int8 gives it all the same.";
+  const note = "Plain int8 was not good enough, so the job did this.";
   return items.length && section("Remedies", note, h("ul.card.remedies", items));
 }
 

@@ -106,6 +106,12 @@ function sqnrTile(report) {
   );
 }
 
+/** On an Ethos-U a budget binds only what Vela counts, which is less than the firmware needs. */
+function budgetedPart({ budget }, kind, whole) {
+  const part = budget?.reached[kind];
+  return part != null && part < 0.99 * whole && `the budget counts ${kibibytes(part)} of it`;
+}
+
 function sizeTile(report) {
   const { model, firmware, vela, tflite } = report;
   const size = footprint(report).flash;
@@ -114,6 +120,7 @@ function sizeTile(report) {
   return tile(
     firmware || vela ? "Size in flash" : `Size of model.${tflite ? "tflite" : "tosa"}`,
     kibibytes(size),
+    budgetedPart(report, "flash_kib", size),
     source / size >= 1.1
       ? `${(source / size).toFixed(1)}× smaller than ${what}`
       : `${what}: ${kibibytes(source)}`,
@@ -123,7 +130,15 @@ function sizeTile(report) {
 
 function ramTile(report) {
   const { ram } = footprint(report);
-  return ram != null && tile("RAM", kibibytes(ram), report.firmware && "without the stack");
+  return (
+    ram != null &&
+    tile(
+      "RAM",
+      kibibytes(ram),
+      budgetedPart(report, "sram_kib", ram),
+      report.firmware && "without the stack",
+    )
+  );
 }
 
 /** Firmware that expects int8 would misread these. */
@@ -144,7 +159,7 @@ function method(checked) {
     `on ${plural(checked.samples, "sample")} ${DATA[checked.data]}${checked.streamed ? ", as one stream" : ""}.`,
     checked.padding_mask && `The padding that '${checked.padding_mask}' marks is left out.`,
     confirmed && `Arm's reference model confirmed model.tosa on ${plural(confirmed, "sample")}.`,
-    imported && `The imported graph matched TensorFlow on ${plural(imported.samples, "sample")}.`,
+    imported && `The import has ${decibels(imported.sqnr_db)} against the source's own runtime.`,
     checked.samples < FEW_SAMPLES && "So few samples give only a rough figure.",
   ]
     .filter(Boolean)

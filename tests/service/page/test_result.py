@@ -53,7 +53,7 @@ def test_a_ruined_model_leads_with_its_grade(page, ruined):
     expect(tile(page, "Top-1")).to_contain_text("18.2 to 26.3%")
     expect(tile(page, "worst output")).to_contain_text("4.2 dBfound: scores")
     expect(tile(page, "Size")).to_contain_text("60 KiB4.9\u00d7 smaller")
-    expect(tile(page, "RAM").locator(".figure")).to_have_text("63 KiB")
+    expect(tile(page, "RAM")).to_contain_text("63 KiBthe budget counts 40 KiB of it")
     expect(row(page, "count")).to_contain_text("identical")
     expect(row(page, "boxes")).to_contain_text("30.4 dB")
     expect(page.locator(".board")).to_contain_text(
