@@ -2,12 +2,11 @@
 
 import { count, decibels, kibibytes, percent, signed, tenths } from "../format.js";
 
-/** The SQNR that the grade rests on: {output, part, measure, column, sqnr_db}, or null. */
+/** The output, or part of one, with the lowest SQNR: {output, part, sqnr_db}, or null. */
 export function worstOf({ verification }) {
   const outputs = Object.entries(verification.sqnr_db ?? {}).sort((a, b) => a[1] - b[1]);
   const [output, least] = outputs[0] ?? [];
-  const lowest = outputs.length ? { output, part: null, sqnr_db: least } : null;
-  return verification.weakest ?? verification.worst ?? lowest;
+  return verification.worst ?? (outputs.length ? { output, part: null, sqnr_db: least } : null);
 }
 
 export const isIdentical = ({ verification }, output) =>
@@ -25,10 +24,16 @@ export const points = (value) => `${tenths(value)}%`;
 export const spread = (interval, unit) => interval && `${interval.map(tenths).join(" to ")}${unit}`;
 
 /** Identical codes have no SQNR to compare. */
-function worstSqnr(report) {
-  const worst = worstOf(report);
-  return worst && isIdentical(report, worst.output) ? Infinity : worst?.sqnr_db;
-}
+const sqnrFigure = (label, find) => ({
+  label,
+  isAccuracy: true,
+  of(report) {
+    const found = find(report);
+    return found && isIdentical(report, found.output) ? Infinity : found?.sqnr_db;
+  },
+  format: (value) => (value === Infinity ? "identical" : decibels(value)),
+  change: gain("dB"),
+});
 
 const gain = (unit) => (now, before) => ({
   step: now - before,
@@ -56,13 +61,8 @@ export const FIGURES = [
     format: points,
     change: gain("points"),
   },
-  {
-    label: "Worst SQNR",
-    isAccuracy: true,
-    of: worstSqnr,
-    format: (value) => (value === Infinity ? "identical" : decibels(value)),
-    change: gain("dB"),
-  },
+  sqnrFigure("Worst SQNR", worstOf),
+  sqnrFigure("Weakest figure", (report) => report.verification.weakest),
   { label: "Size", of: (report) => footprint(report).flash, format: kibibytes, change: saving },
   { label: "RAM", of: (report) => footprint(report).ram, format: kibibytes, change: saving },
   {

@@ -85,24 +85,34 @@ export function verdict(report, runAgain) {
   );
 }
 
+/** Where the model is not good, a sound total must not stand in front of a weak column. */
 function sqnrTile(report) {
   const [worst, checked] = [worstOf(report), report.verification];
   if (!worst) return tile("Output SQNR", "Not verified", "verify_samples was 0");
   if (isIdentical(report, worst.output))
     return tile("Outputs", "Identical", "to the source's, code for code");
-  const isOfSeveral = worst.part || Object.keys(checked.sqnr_db).length > 1;
-  const narrower = { column: `in column ${worst.column}`, typical: "on the typical sample" }[
-    worst.measure
+  const { weakest } = checked;
+  const where = { column: `in column ${weakest?.column}`, typical: "on the typical sample" }[
+    weakest?.measure
   ];
-  const total = checked.sqnr_db[worst.output];
+  const shown = where && report.verdict.grade !== "good" ? weakest : worst;
+  const isOfSeveral = shown.part || Object.keys(checked.sqnr_db).length > 1;
+  const notes =
+    shown === worst
+      ? [
+          `error is ${percent(10 ** (-worst.sqnr_db / 20))} of the signal`,
+          !worst.part && likely(checked.sqnr_interval_db?.[worst.output], " dB"),
+          where && [
+            `${decibels(weakest.sqnr_db)} ${where}`,
+            weakest.output !== worst.output && ` of ${weakest.output}`,
+          ],
+        ]
+      : [`${where}; ${decibels(checked.sqnr_db[shown.output])} in all`];
   return tile(
     isOfSeveral ? "Worst output's SQNR" : "Output SQNR",
-    decibels(worst.sqnr_db),
-    isOfSeveral && h("code", [worst.output, worst.part].filter(Boolean).join(": ")),
-    narrower
-      ? `${narrower}; ${decibels(total)} in all`
-      : `error is ${percent(10 ** (-worst.sqnr_db / 20))} of the signal`,
-    !narrower && !worst.part && likely(checked.sqnr_interval_db?.[worst.output], " dB"),
+    decibels(shown.sqnr_db),
+    isOfSeveral && h("code", [shown.output, shown.part].filter(Boolean).join(": ")),
+    ...notes,
   );
 }
 

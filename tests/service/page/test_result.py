@@ -106,7 +106,7 @@ def test_a_layer_named_like_a_script_is_text_and_can_be_widened(page, steered, f
     expect(page.get_by_role("textbox", name="match")).to_have_value(HOSTILE)
     page.locator(f"#jobs a[href$='{job['id']}']").click()
     gain = after["verification"]["sqnr_db"][HOSTILE] - report["verification"]["sqnr_db"][HOSTILE]
-    shown = row(page, "Change").locator(".good", has_text="dB").inner_text()
+    shown = row(page, "Change").locator(".good", has_text="dB").first.inner_text()
     assert float(shown.removesuffix(" dB")) == pytest.approx(gain, abs=0.051)
 
 
