@@ -21,7 +21,7 @@ from tosaq.runtime.model import Model
 from tosaq.search.judge import Judge
 
 _SECONDS_OF_A_TRIAL = 1  # by the cost model; a search takes about ten trials
-NEEDS_LABELS = (
+_NEEDS_LABELS = (
     "max_top1_drop needs a model with one row of scores as its output, and evaluation data with "
     "an array 'labels' of class ids."
 )
@@ -46,8 +46,12 @@ class Goal:
             detail = f"min_sqnr_db names {name!r}, but the outputs are {outputs}."
             raise TosaqError("invalid_options", detail)
         if job.options.max_top1_drop is not None and not gives_one_row(graph):
-            raise TosaqError("invalid_options", NEEDS_LABELS)
+            raise TosaqError("invalid_options", _NEEDS_LABELS)
         return cls(least, job.options.max_top1_drop, job.own_goal)
+
+    def require_labels(self, labels: Array | None) -> None:
+        if self.max_top1_drop is not None and (labels is None or len(labels) < 2):
+            raise TosaqError("invalid_options", _NEEDS_LABELS)
 
     @property
     def has_figures(self) -> bool:

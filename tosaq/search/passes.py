@@ -32,6 +32,7 @@ class Choice:
     """The candidate so far, and what the report needs to know of the way to it."""
 
     candidate: Candidate
+    is_measured: bool  # whether samples set any of its ranges
     narrower: tuple[Candidate, ...] = ()  # before each widening, the latest first
     remedies: Sequence[Applied] = ()
     goal_limit: str = ""

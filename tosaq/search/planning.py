@@ -17,8 +17,9 @@ from tosaq.search.passes import Choice, Planning, PlanPass
 
 
 def choose(planning: Planning, pipeline: Sequence[Step[Any]], runner: PassRunner) -> Choice:
-    compiler, choice = planning.compiler, Choice(planning.first)
-    graph, shown = compiler.prepared(choice.candidate, runner).clone(), None
+    compiler = planning.compiler
+    graph, shown = compiler.prepared(planning.first, runner).clone(), None
+    choice = Choice(planning.first, planning.is_measured)
     revised: tuple[Choice, Plan | None]
 
     def revise(each: PlanPass, graph: Graph, planning: Planning) -> Counter[str]:
