@@ -27,11 +27,15 @@ def main() -> None:
     parser.add_argument("--goal", type=float, help="in dB, judged on held-out calibration samples")
     given = parser.parse_args()
     for effort in given.efforts:
-        found = measure(given.model, given.calibration, {"effort": effort}, given.evaluation)
+        found = measure(
+            given.model, given.calibration, {"effort": effort, "scheme": "int8"}, given.evaluation
+        )
         print(row(effort, found, found.to_artifacts), flush=True)
     if given.goal:
         found = measure(
-            given.model, given.calibration, {"effort": "best", "min_sqnr_db": given.goal}
+            given.model,
+            given.calibration,
+            {"effort": "best", "scheme": "int8", "min_sqnr_db": given.goal},
         )
         print(row("goal", found, found.in_all))
 

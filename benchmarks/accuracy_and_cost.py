@@ -46,7 +46,7 @@ def main() -> None:
     theirs = estimate(converted, TARGETS[given.target])
     assert theirs is not None
 
-    options = {"target": given.target, "effort": given.effort}
+    options = {"target": given.target, "effort": given.effort, "scheme": "int8"}
     report = tosaq.quantize(model, given.calibration, options, evaluation=given.evaluation).report
     ours = report["vela"]
     cells = [

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from measure import measure
 
-_DEFAULTS = {"target": "ethos-u55", "effort": "best", "max_flash_kib": 0.01}
+_DEFAULTS = {"target": "ethos-u55", "effort": "best", "scheme": "int8", "max_flash_kib": 0.01}
 _COLUMNS = {
     "sqnr_db": ("SQNR, dB", ".1f"),
     "top1": ("top-1, %", ".1f"),

@@ -20,7 +20,7 @@ def compare(model: Path, calibration: Path | None, lite: Path, target: Target) -
     """Cycles, then SRAM, each as: from the .tflite, from our TOSA, and their ratio."""
     try:
         native = estimate(lite.read_bytes(), target)
-        options = {"target": target.name, "verify_samples": 0}
+        options = {"target": target.name, "scheme": "int8", "verify_samples": 0}
         ours = tosaq.quantize(model, calibration, options).report["vela"]
     except tosaq.TosaqError as refusal:
         return [refusal.detail]

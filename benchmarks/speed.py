@@ -118,7 +118,7 @@ def main() -> None:
         for_peers = model if model.is_dir() else with_signature(model, Path(folder))
         runs = {
             "tosaq, min/max": partial(
-                with_tosaq, http, files, {"effort": "fast", "verify_samples": 0}
+                with_tosaq, http, files, {"effort": "fast", "scheme": "int8", "verify_samples": 0}
             ),
             "tosaq, defaults": partial(with_tosaq, http, files, {}),
             "ai-edge-quantizer": partial(with_quantizer, for_peers, rows, Path(folder)),

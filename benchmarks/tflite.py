@@ -77,7 +77,7 @@ def in_own_process(make: Callable[[], bytes]) -> bytes:
 
 
 def with_tosaq(model: Path, calibration: Path, effort: str) -> bytes:
-    options = {"target": "tflite", "effort": effort, "verify_samples": 0}
+    options = {"target": "tflite", "effort": effort, "scheme": "int8", "verify_samples": 0}
     return tosaq.quantize(model, calibration, options).artifacts["model.tflite"]
 
 
