@@ -12,6 +12,7 @@ from quant.measure.extremes import Extremes
 from quant.measure.intervals import bound_values, is_loose
 from quant.measure.statistics import Statistics
 from quant.methods.exact_grids import keep_exact
+from quant.methods.losing_logits import losing_logits
 from quant.methods.slow_states import slow_states
 from quant.methods.tail_ranges import tail_ranges
 from quant.plan.plan import Plan, ScaleGroup
@@ -42,9 +43,9 @@ def min_max(
         return replace(group, observed=bounds, visible=visible)
 
     plan = keep_exact(statistics, Plan(plan.policy, tuple(map(with_range, groups))), warn)
-    if not statistics.is_measured:
-        return plan
-    return slow_states(model, statistics, tail_ranges(model, statistics, plan))
+    for revise in (tail_ranges, losing_logits, slow_states) if statistics.is_measured else ():
+        plan = revise(model, statistics, plan)
+    return plan
 
 
 def _check_derived(

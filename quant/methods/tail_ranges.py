@@ -9,50 +9,66 @@ values that are all at their peak, is one that no event brings about, and would 
 """
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from ir import ops
 from ir.evaluator import evaluate_op
-from ir.graph import Op, Value
+from ir.graph import Graph, Op, Value
 from ir.rewrite import producer
 from ir.types import Bounds
 from quant.float_model import FloatModel, results_of
 from quant.measure.extremes import MinMax
 from quant.measure.intervals import bound_result
 from quant.measure.statistics import Statistics
+from quant.methods.losing_logits import INT8_TAIL, INT16_TAIL
 from quant.plan.exactness import closure, compared_constant
 from quant.plan.plan import EVERYTHING, Plan, ScaleGroup, hull, peak
-from quant.plan.regions import ancestors, tail
+from quant.plan.regions import ancestors, state_ports, tail
 from quant.prepare.matching import scalar_constant
 
-# A probability this near 0 or 1 rounds to its end: at int8 for a logit of 6.2, at int16 for 12.5.
-_INT8_TAIL, _INT16_TAIL = 2.0**-9, 2.0**-18
-_SURE = -math.log(_INT8_TAIL)
+_SURE = -math.log(INT8_TAIL)
 _FAR = np.geomspace(1e-3, 1e5, 2048)
 _GRID = np.concatenate([-_FAR[::-1], _FAR])
 _CANCELLING = 0.5  # a sum under this share of its smaller operand is what is left of a difference
 _AVERAGING = ops.ReduceMean | ops.AvgPool | ops.Resize | ops.Requantize
-_NORMALIZING = ops.Div | ops.Rsqrt | ops.Reciprocal | ops.Composite | ops.ArgReduction
+_DIVIDING = ops.Div | ops.Rsqrt | ops.Reciprocal | ops.Composite
 
 
 def tail_ranges(model: FloatModel, statistics: Statistics, plan: Plan) -> Plan:
     """Leaves alone the groups whose types are pinned."""
-    found = _Reach(model, plan, statistics.min_max)
+    smoothing = _smoothing_states(model.graph)
+    found = _Reach(model, plan, statistics.min_max, smoothing)
+    if any(peak(found.sure.get(given, EVERYTHING)) > 1.001 for _, given in smoothing):
+        found = _Reach(model, plan, statistics.min_max, [])  # those are no averages after all
     return plan.with_groups(lambda group: group if group.fixed else found.applied_to(group))
+
+
+def _smoothing_states(graph: Graph) -> list[tuple[Value, Value]]:
+    """The states that only the tail reads, and that may hold an average of a probability."""
+    states = state_ports(graph)
+    unweighted = tail(graph, results_of(graph).values(), states) if states else set()
+
+    def is_fed_a_probability(given: Value) -> bool:
+        makers = [value.op for value in ancestors([given]) & unweighted if value.op]
+        return any(isinstance(op, ops.Sigmoid | ops.Softmax) for m in makers for op in _formula(m))
+
+    return [ends for ends in states if ends[0] in unweighted and is_fed_a_probability(ends[1])]
 
 
 class _Reach:
     """`sure` bounds are covered at any cost, and `possible` ones as far as a dtype can afford."""
 
-    def __init__(self, model: FloatModel, plan: Plan, seen: MinMax) -> None:
+    def __init__(
+        self, model: FloatModel, plan: Plan, seen: MinMax, smoothing: Sequence[tuple[Value, Value]]
+    ) -> None:
         self.model, self.plan = model, plan
-        self.extremes, self.winners = seen.extremes, seen.winners
-        self.tail = tail(model.graph, results_of(model.graph).values())
+        self.extremes = seen.extremes
+        self.tail = tail(model.graph, results_of(model.graph).values(), smoothing)
         self.images: dict[Value, Bounds] = {}  # all that a bounded function can give
-        self.sure: dict[Value, Bounds] = {}
+        self.sure: dict[Value, Bounds] = {taken: (0, 1) for taken, _ in smoothing}
         self.possible: dict[Value, Bounds] = {}
         self.needed: dict[Value, Bounds] = {}  # by a reader, to give all that it can
 
@@ -85,17 +101,20 @@ class _Reach:
             self.images[result] = self.sure[result] = image
             return
         known = [self.sure.get(v) or self.possible.get(v) or self._seen(v) for v in operands]
+        is_sure = [value in self.sure for value in _computed(op)]
+        # A probability that meets other data in a sum, as in x - sigmoid(y), is no longer one.
+        is_mixed = isinstance(op, ops.Add | ops.Sub) and any(is_sure) and not all(is_sure)
         if any(value in self.possible for value in operands):
             is_length = _is_part_of_a_length(op) and isinstance(op, ops.Mul)
             bounds = (0, peak(known[0])) if is_length else bound_result(op, known)
             kind = self.possible
-        elif any(value in self.sure for value in operands):
-            if isinstance(op, ops.ReduceSum) or _normalizes(op):
+        elif any(is_sure) and not is_mixed:
+            if isinstance(op, ops.ReduceSum) or _divides(op):
                 return  # probabilities that are summed are not all 1 at once
             bounds, kind = bound_result(op, known), self.sure
         elif result in self._normalized:
             return
-        elif _sums_errors(op):
+        elif is_mixed or _sums_errors(op):
             bounds, kind = bound_result(op, known), self.possible
         elif size := self._cancelled(op):
             bounds, kind = _within((-size, size), op.bounds), self.possible
@@ -116,7 +135,7 @@ class _Reach:
             return 0, 1
         if not isinstance(op, ops.Pointwise):
             return op.bounds if op.bounds == (0, 1) else None
-        if (moving := _moving_part(op, _INT8_TAIL)) is None:
+        if (moving := _moving_part(op, INT8_TAIL)) is None:
             return None
         self._need(x, moving)
         curve = evaluate_op(op, [_GRID])
@@ -171,32 +190,13 @@ class _Reach:
         if users and all(
             isinstance(op, ops.Pointwise) and op.result in self.images for op in users
         ):
-            moving = [_moving_part(op, _INT16_TAIL) or EVERYTHING for op in users]
+            moving = [_moving_part(op, INT16_TAIL) or EVERYTHING for op in users]
             return replace(group, limits=_within(hull(*moving), group.limits))
-        if users and all(op.operands[0].name in self.winners for op in users):
-            group = self._without_losers(group, users)
         is_stretched = peak(group.reach) > 2 * peak(group.observed)
         is_inside = group.can_widen and not group.is_interface
         if is_stretched and is_inside and not any(op.accumulates for op in users):
             return replace(group, dtype="int16")
         return group
-
-    def _without_losers(self, group: ScaleGroup, users: list[Op]) -> ScaleGroup:
-        """Logits far under the weakest winner all give 0. Unseen winners may be weaker still."""
-        softmaxes = [op for op in users if isinstance(op, ops.Softmax) and op.beta > 0]
-        if len(softmaxes) < len(users) or any(len(op.operands) > 1 for op in users):
-            return group
-
-        def floor(op: ops.Softmax, share: float, margin: float) -> float:
-            weakest, strongest = self.winners[op.operands[0].name]
-            gap = math.log(op.result.shape[-1] / share) / op.beta
-            return weakest - margin * (strongest - weakest) - gap
-
-        return replace(
-            group,
-            clipped=(min(floor(op, _INT8_TAIL, 0.25) for op in softmaxes), math.inf),
-            limits=(min(floor(op, _INT16_TAIL, 2) for op in softmaxes), group.limits[1]),
-        )
 
 
 def _computed(op: Op) -> list[Value]:
@@ -212,12 +212,16 @@ def _formula(op: Op) -> Iterable[Op]:
     return op.regions[0].ops if isinstance(op, ops.Chain) else [op]
 
 
+def _divides(op: Op) -> bool:
+    return any(isinstance(inner, _DIVIDING) for inner in _formula(op))
+
+
 def _normalizes(op: Op) -> bool:
     """Whether it may need the small values of its operands more than the large ones."""
     if _is_part_of_a_length(op):
         return False
     is_gate = isinstance(op, ops.Mul) and len(set(_computed(op))) > 1
-    return is_gate or any(isinstance(inner, _NORMALIZING) for inner in _formula(op))
+    return is_gate or _divides(op) or isinstance(op, ops.ArgReduction)
 
 
 def _is_part_of_a_length(op: Op) -> bool:

@@ -1,6 +1,6 @@
 """The parts of a graph that get ranges and widths of their own: its tail and its states."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 from ir import ops
 from ir.evaluator import reads
@@ -32,12 +32,15 @@ def state_ports(graph: Graph) -> list[tuple[Value, Value]]:
     return [(taken[state.input], given[state.output]) for state in graph.states]
 
 
-def tail(graph: Graph, outputs: Iterable[Value]) -> set[Value]:
-    """Those outputs, and the values behind them that no later weights or state depend on."""
+def tail(
+    graph: Graph, outputs: Iterable[Value], with_states: Collection[tuple[Value, Value]] = ()
+) -> set[Value]:
+    """Those outputs, and the values behind them that no later weights or other state depend on."""
     weighted = [op for op in graph.body.ops if op.accumulates or isinstance(op, ops.ControlFlow)]
     read = [value for op in weighted for value in reads(op)]
-    body = ancestors([*read, *(given for _, given in state_ports(graph))])
-    return closure(outputs, lambda value: set(_sources_without_weights(value)) - body)
+    body = ancestors([*read, *(ends[1] for ends in state_ports(graph) if ends not in with_states)])
+    ends = [*outputs, *(given for _, given in with_states)]
+    return closure(ends, lambda value: set(_sources_without_weights(value)) - body)
 
 
 def cycle(taken: Value, given: Value) -> set[Value]:

@@ -35,6 +35,7 @@ ALARMS = {
     "sigmoid": lambda b, x: b.emit(ops.Sigmoid(), alarm_logit(b, x)),
     "percent": lambda b, x: b.mul(b.emit(ops.Sigmoid(), alarm_logit(b, x)), 100),
     "hard sigmoid": lambda b, x: b.clamp(b.add(b.mul(alarm_logit(b, x), 0.2), 0.5), 0, 1),
+    "product": lambda b, x: b.mul(*(b.emit(ops.Sigmoid(), alarm_logit(b, x)) for _ in range(2))),
     "softmax": lambda b, x: b.emit(ops.Softmax(), b.pad(alarm_logit(b, x), [(0, 0), (1, 0)])),
 }
 
@@ -94,6 +95,19 @@ def test_an_anomaly_score_calibrated_on_normal_data(score, target):
     assert Shipped(graph, healthy(200), ["outputs"], target).decibels(faulty) > 20
 
 
+def test_a_reconstruction_that_ends_in_a_sigmoid():
+    def forward(b, x):
+        rebuilt = b.emit(ops.Sigmoid(), layer(b, x, 4 * BASIS @ BASIS.T, -2 * BASIS @ BASIS.sum(0)))
+        return SCORES["mean square"](b, b.sub(x, rebuilt))
+
+    def healthy(count):
+        return 0.5 + normal(count, 4, spread=0.3) @ BASIS.T + normal(count, 16, spread=0.02)
+
+    faulty = healthy(30)
+    faulty[::2] += normal(15, 16, spread=0.08)
+    assert Shipped(build(forward, (1, 16)), healthy(200), target="tflite").decibels(faulty) > 20
+
+
 def test_a_tail_that_nothing_cancels_keeps_the_samples_range():
     def forward(b, x):
         return b.reduce(ops.ReduceMean, b.add(dense(b, x), dense(b, x)), [1])
@@ -141,6 +155,17 @@ def test_a_slow_average_holds_once_it_has_settled(head, target):
     rows = normal(300, 4, mean=2)
     truth = shipped.truth(rows)
     assert abs(shipped.run(rows) - truth).max() < 0.03 * abs(truth).max()
+
+
+def test_a_smoothed_alarm_that_no_sample_raises():
+    def update(b, x, state):
+        return average(0.2)(b, b.emit(ops.Sigmoid(), layer(b, x, np.full((4, 4), 4.0), -14)), state)
+
+    events = normal(60, 4, spread=0.2)
+    events[20:40] += 1.1
+    background = normal(100, 4, spread=0.6)
+    shipped = Shipped(stream(update), background - background.mean(-1, keepdims=True))
+    assert shipped.decibels(events) > 25
 
 
 def test_an_average_too_slow_to_wait_for_is_extrapolated():
