@@ -14,6 +14,7 @@ from lowering.firmware import c_text
 
 LANES = 4
 _LOCAL_TYPES = {"float32": "float", "int64": "int64_t"}
+_MOST_UNROLLED_TAPS = 9
 _FEWEST_BYTES_FOR_A_CALL = 32  # of memmove or memset
 
 
@@ -175,8 +176,11 @@ class LoopWriter:
         finds_position = node.function.startswith("beats")
         type = self._type(node.initial.dtype if finds_position else node.dtype)
         lines.append(f"{type} {total} = {initial};")
+        is_pool = (
+            isinstance(node.operands[0], Load) and math.prod(node.extents) <= _MOST_UNROLLED_TAPS
+        )
         for axis, count in enumerate(node.extents, depth - 1):
-            self._levels.append(Level(axis, f"i{axis}", count))
+            self._levels.append(Level(axis, f"i{axis}", count, unrolls=is_pool))
         element, _ = self._value(node.operands[0])
         if not finds_position:
             self._closed(f"{total} = {self._function(node.function)}({total}, {element});", depth)

@@ -45,25 +45,29 @@ def overlap(step: Step, read: Buffer) -> Overlap | None:
     return Overlap(max(lead, elementwise.lead + tile), is_alike and is_whole and lead == 0)
 
 
-def _rises(view: View) -> bool:
+def _rises(view: View, rank: int) -> bool:
+    """Whether each element of a loop with that many axes starts above the one before it."""
     span = 1
-    for size, stride in zip(view.shape[::-1], view.strides[::-1], strict=True):
+    for size, stride in zip(view.shape[:rank][::-1], view.strides[:rank][::-1], strict=True):
         if size > 1 and stride < span:
             return False
         span += (size - 1) * stride
-    return not view.lookups
+    return not view.lookups and min(view.strides, default=0) >= 0
 
 
 def _of_loop(loop: Loop, read: Buffer) -> Overlap | None:
     target, views = loop.target, [view for view in loop.loads if view.buffer is read]
-    in_step = all(view.is_contiguous and view.shape == target.shape for view in views)
-    if len(views) < loop.reads.count(read) or not in_step or not _rises(target):
+    rank, width = len(target.shape), target.buffer.itemsize
+    if len(views) < loop.reads.count(read) or not all(_rises(x, rank) for x in (target, *views)):
         return None
-    last = target.offset + sum(
-        (n - 1) * s for n, s in zip(target.shape, target.strides, strict=True)
-    )
-    gaps, width = last + 1 - target.size, target.buffer.itemsize
-    return Overlap(gaps * width + target.size * max(width - read.itemsize, 0))
+
+    def lead(view: View) -> int:
+        """The most by which the end of a result passes that of the first number that it reads."""
+        at_first = (target.offset + 1) * width - (view.offset + 1) * read.itemsize
+        axes = zip(target.shape, target.strides, view.strides[:rank], strict=True)
+        return at_first + sum((n - 1) * max(y * width - x * read.itemsize, 0) for n, y, x in axes)
+
+    return Overlap(max(0, *map(lead, views)))
 
 
 def _window_lead(layer: Layer) -> int:

@@ -84,6 +84,16 @@ def test_results_overwrite_their_inputs():
     assert compile_tosa(flatbuffer).arena_bytes < 1.4 * x[0].size
 
 
+def test_a_pool_overwrites_its_input():
+    n = Network()
+    x = n.input((1, 16, 16, 10), "int8")
+    flatbuffer, feeds = n.finish(
+        n.b.emit(ops.MaxPool((2, 2), (2, 2), ((0, 0),) * 2), x, like=x.type)
+    )
+    assert_agrees(flatbuffer, feeds, ["cortex-m55"])
+    assert compile_tosa(flatbuffer).arena_bytes == x.type.size
+
+
 def test_a_residual_block_stores_neither_sums_nor_a_third_tensor():
     n = Network()
     x = n.input((1, 32, 32, 16), "int8")

@@ -83,6 +83,15 @@ class Program(Cases):
         )
         return self.inner(kind, operands, x.type.dtype, result.tolist(), **attributes)
 
+    def pool(self, x, _):
+        kernel = tuple(min(n, self.pick(2, 3)) for n in x.shape[1:3])
+        left = [n - k for n, k in zip(x.shape[1:3], kernel, strict=True)]
+        stride = tuple(1 if n % 2 else 2 for n in left)
+        counts = [n // step + 1 for n, step in zip(left, stride, strict=True)]
+        shape = (x.shape[0], *counts, x.shape[3])
+        geometry = {"kernel": kernel, "stride": stride, "pad": (0,) * 4}
+        return self.inner("max_pool2d", [x], x.type.dtype, shape, **geometry)
+
     def center(self, x, _):
         axis = int(self.rng.integers(4))
         shape = [1 if i == axis else n for i, n in enumerate(x.shape)]
@@ -92,9 +101,8 @@ class Program(Cases):
     def chain(self, length):
         values = [self.input((self.pick(1, 2), 7, 5, self.pick(4, 8, 9)), "int8")]
         while len(values) <= length:
-            step = self.pick(
-                self.add, self.add, self.convolve, self.convolve, self.move, self.move, self.center
-            )
+            usual = [self.add, self.convolve, self.move]
+            step = self.pick(*usual, *usual, self.pool, self.center)
             x = step(values[-1], values)
             if x.type.size <= MOST_ELEMENTS:
                 values.append(x)
