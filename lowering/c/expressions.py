@@ -60,7 +60,9 @@ def load(view: View) -> Expression:
 
 
 def constant(values: Array, dtype: str, shape: Shape) -> Expression:
-    return load(View.constant(np.asarray(values, dtype)).broadcast(shape))
+    """A single number may have any rank, as a scalar's RESCALE still has a vector of one."""
+    stored = np.asarray(values, dtype)
+    return load(View.constant(stored if stored.size > 1 else stored.reshape(())).broadcast(shape))
 
 
 def nodes(root: Expression) -> list[Expression]:

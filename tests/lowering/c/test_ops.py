@@ -56,6 +56,16 @@ def test_a_rescale_of_a_scalar():
     assert_agrees(write_flatbuffer(c.graph), c.feeds, HOST)
 
 
+def test_scalars():
+    c = Cases()
+    x = c.op("table", [c.input((), "int8")], table=c.random((256,), "int8"))
+    for shift in (20, 40):
+        wide = c.op("rescale", [x], "int32", multiplier=[2**30 + 9], shift=[shift], **RESCALE)
+        c.op("cast", [c.op("add", [wide, c.const((), "int32", -9, 9)])], "float32")
+    c.op("reshape", [c.op("bitwise_not", [c.const((), "int16")])], result=(1, 1), shape=(1, 1))
+    assert_agrees(write_flatbuffer(c.graph), c.feeds, HOST)
+
+
 def test_rfft2d():
     c = Cases()
     for shape in [(2, 1, 1), (1, 1, 2), (3, 1, 4), (2, 1, 512), (2, 8, 16), (1, 16, 2)]:
