@@ -1,5 +1,6 @@
 """Runs a file that we wrote on LiteRT or on TFLite Micro."""
 
+import os
 import threading
 import weakref
 from collections.abc import Iterator, Sequence
@@ -32,7 +33,7 @@ class _Pool:
                 self._idle.append(borrowed)
 
 
-_shared = weakref.WeakValueDictionary[str, _Pool]()
+_shared = weakref.WeakValueDictionary[int, _Pool]()  # by process, since a fork must not share pipes
 
 
 class LiteFile:
@@ -40,7 +41,7 @@ class LiteFile:
 
     def __init__(self, content: bytes, kernels: Kernels = "default") -> None:
         self._content, self._kernels = content, kernels
-        self._pool = _shared.setdefault("pool", _Pool())
+        self._pool = _shared.setdefault(os.getpid(), _Pool())
 
     def run(self, inputs: Sequence[Array]) -> list[Array]:
         """One sample. Both sides are what the ports store, in the graph's order."""

@@ -7,6 +7,7 @@ import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
+import psutil
 from threadpoolctl import threadpool_info, threadpool_limits
 
 from tests.tosaq.models import convert
@@ -28,6 +29,13 @@ def test_another_threads_lines_all_arrive(cnn, capfd):
         thread.join()
     out, err = capfd.readouterr()
     assert out == err == "line\n" * (len(written) // 2)
+
+
+def test_a_tflite_job_leaves_no_process_behind(cnn):
+    before = set(psutil.Process().children())
+    convert(cnn, target="tflite", effort="fast")
+    gc.collect()
+    assert set(psutil.Process().children()) <= before
 
 
 def test_overlapping_jobs_restore_blas_and_the_collector(cnn):
