@@ -64,7 +64,7 @@ def weight_scales(layer: ops.Weighted, plan: Plan, bits: int | None = None) -> A
         scales = np.maximum(scales, np.abs(weights).sum(axes) * 2 * 255 / _INT32_ROOM)
     if count := _shared_scales(layer, plan):
         scales = scales.reshape(count, -1).max(1).repeat(len(scales) // count)
-    return scales
+    return np.asarray(scales)
 
 
 def _least_error_scales(weights: Array, peaks: Array, largest: int, is_shared: bool) -> Array:
