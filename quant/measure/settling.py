@@ -22,6 +22,7 @@ _SETTLED = 1.05
 _NEGLIGIBLE = 1e-3  # of a state's largest element
 _SECONDS, _LEAST_LAPS = 0.5, 4  # by the cost model; beyond them the growth is extrapolated
 _COMPARED_STEPS = 32
+_FORGOTTEN = 0.99  # of a push, after those steps
 _ALIKE = 0.05  # 26 dB
 _LEAPS, _FOREVER = (4, 16, 64, 256), 4096  # in times of the growth during the run's second half
 
@@ -101,10 +102,20 @@ def _far_enough(stream: _Stream, ends: list[States], growing: States) -> States:
         earlier = [
             last | {i: np.where(x, end[i], last[i]) for i, x in growing.items()} for end in ends
         ]
-        truth = stream.lap(ahead(_FOREVER), _COMPARED_STEPS)[1]
+        visited, truth = stream.lap(ahead(_FOREVER), _COMPARED_STEPS)
         for states in [*earlier[1:], *map(ahead, _LEAPS)]:
             if relative_difference(truth, stream.lap(states, _COMPARED_STEPS)[1]) < _ALIKE:
                 return states
+        # A gated cell's units may still have been moving, but unlike a sum they forget a push.
+        unpushed = stream.lap(last, _COMPARED_STEPS)[0][-1]
+        lasting = {
+            i: x & ~(abs(visited[-1][i] - unpushed[i]) <= _FORGOTTEN * abs(visited[0][i] - last[i]))
+            for i, x in growing.items()
+        }
+    if not _any(lasting):
+        return last
+    if any((lasting[i] != x).any() for i, x in growing.items()):
+        return _far_enough(stream, ends, lasting)
     position = max(growing, key=lambda i: growing[i].mean())
     maker = stream.graph.body.outputs[stream.links[position]].op
     raise TosaqError(

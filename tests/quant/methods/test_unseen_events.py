@@ -187,6 +187,15 @@ def test_a_sum_without_bound_is_refused_by_name():
     assert refusal.value.code == "unsupported_ops"
 
 
+def test_a_gated_cell_that_is_still_gathering_speed_is_not_refused():
+    def update(b, x, state):
+        pull = b.emit(ops.Tanh(), b.add(b.mul(state, 1.5), b.mul(x, 0.01)))
+        return average(1e-3)(b, pull, state)
+
+    shipped = Shipped(stream(update), normal(30, 4, mean=2, spread=0.1))
+    assert shipped.outputs[0].real_range[1] < 4  # it settles at 0.87, and the head doubles that
+
+
 def test_a_sum_that_the_outputs_stop_following_saturates():
     graph = stream(lambda b, x, state: b.add(state, x), lambda b, state: b.emit(ops.Tanh(), state))
     shipped = Shipped(graph, normal(10, 4, mean=0.02, spread=0.01))
