@@ -109,12 +109,8 @@ class Gauge:
         mask = samples[row][self._mask_place] if self.mask else None
         signals, errors, moments = dict[str, Array](), dict[str, Array](), dict[str, Array]()
         for name, shape in self.shapes.items():
-            x = np.asarray(truth[name], np.float32).reshape(shape)
-            x = x if np.isfinite(x).all() else np.nan_to_num(x).clip(-1e30, 1e30)
-            error, kept = (
-                x - np.asarray(found[name], np.float32).reshape(shape),
-                self._kept(mask, x),
-            )
+            x = _finite(truth[name]).reshape(shape)
+            error, kept = x - _finite(found[name]).reshape(shape), self._kept(mask, x)
             if name in self.with_columns:
                 moments[name] = _moments(*((x, error) if kept is None else (x[kept], error[kept])))
             if kept is not None:
@@ -139,6 +135,12 @@ class Gauge:
             return None
         kept = mask == (0 if "pad" in str(self.mask).lower() else 1)
         return kept if np.isin(mask, (0, 1)).all() and kept.any() else None
+
+
+def _finite(output: Array) -> Array:
+    """A float model gives NaN or infinity where its source does, as in the log of a negative."""
+    x = np.asarray(output, np.float32)
+    return x if np.isfinite(x).all() else np.asarray(np.nan_to_num(x).clip(-1e30, 1e30))
 
 
 def _gives_probabilities(op: Op | None) -> bool:

@@ -169,6 +169,12 @@ def test_masked_attention_in_integers(tmp_path):
     assert found["reference"] == "onnxruntime" and found["worst"]["sqnr_db"] > 30
 
 
+def test_made_up_samples_outside_an_ops_domain_fail_no_job(tmp_path):
+    path = save(tmp_path, model_of("(float[2] x) => (float[] y) { y = Log(x) }"))
+    report = tosaq.quantize(path, None, {"scheme": "float32"}).report
+    assert report["verification"]["weakest"]["sqnr_db"] > 60
+
+
 def test_the_runtime_is_loaded_with_its_telemetry_off():
     script = """if True:
         import os, sys
