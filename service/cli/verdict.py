@@ -19,7 +19,7 @@ _POINT_COLUMNS = {
     "sqnr_db": "SQNR dB",
     "top1": "top-1 %",
     "flash_kib": "flash KiB",
-    "sram_kib": "RAM KiB",
+    "sram_kib": "SRAM KiB",
     "cycles": "cycles",
 }
 _GRADE_STYLES = {

@@ -18,7 +18,10 @@ def test_a_rerun_adds_replaces_and_drops_files(steered, undisturbed):
     mended = steered.wait(mended.json()["id"])
     assert names(mended) == ["new model", "new calibration", "new evaluation"]
     assert (mended["parent_id"], mended["options"]["tags"]) == (forgot["id"], ["kept"])
-    assert model_digests(mended) == undisturbed
+    # With evaluation data no calibration sample is held out, so the model is another.
+    files = {"model": MODEL, "calibration": SAMPLES, "evaluation": SAMPLES}
+    direct = steered.wait(steered.http.post("/quantize", files=files).json()["id"])
+    assert model_digests(mended) == model_digests(direct)
 
     other = steered.rerun(mended["id"], calibration=npy(ROWS + 9), without="evaluation").json()
     assert names(other) == ["new model", "new calibration", None]
