@@ -78,7 +78,7 @@ class _Reach:
         self._normalized = ancestors(op.result for op in in_tail if _normalizes(op))
         for op in body:
             if isinstance(op, ops.ChannelAffine) and math.isfinite(peak(op.clamp or EVERYTHING)):
-                self.images[op.result] = self.sure[op.result] = op.clamp or EVERYTHING
+                self.images[op.result] = self.needed[op.result] = op.clamp or EVERYTHING
         for op in in_tail:
             self._look_forward(op)
         for op in reversed(in_tail):
