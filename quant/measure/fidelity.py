@@ -52,7 +52,7 @@ class Figure:
 
 
 def describe(subject: str, sqnr_db: float, measure: Measure, index: int | None) -> str:
-    found = f"{sqnr_db:.1f} dB"
+    found = f"{sqnr_db:z.1f} dB"
     if measure == "total":
         return f"{subject} has {found}"
     if measure == "typical":
