@@ -19,6 +19,7 @@ _LEAST_CHANNELS = 4  # the kernels are vectorized along these
 _MOST_SUMMED = 2**22  # codes, so that a pool's sum fits int32
 # Each part costs the convolution about 500 bytes of scratch on a Cortex-M55.
 _INPUT_BYTES_A_PART, _FEWEST_PARTS, _MOST_PARTS = 256, 4, 16
+_MOST_GAIN = 12  # the parts' rounding is then three times the result's own
 
 
 def as_image(shape: Shape, axes: tuple[int, ...]) -> Shape | None:
@@ -34,7 +35,9 @@ def as_image(shape: Shape, axes: tuple[int, ...]) -> Shape | None:
 def mean_of_image(b: LiteBuilder, x: Tensor, out: TensorType) -> Tensor:
     """The result may keep the input's type."""
     batch, rows, columns, channels = x.shape
-    window = _best_window(x, gain=x.type.scale / out.scale)
+    if (gain := x.type.scale / out.scale) > _MOST_GAIN:
+        return _mean_as_product(b, x, out)
+    window = _best_window(x, gain)
     counts = np.outer(_part_sizes(rows, window[0]), _part_sizes(columns, window[1]))
     if window != (1, 1):
         is_whole = counts.min() == math.prod(window)
@@ -50,6 +53,15 @@ def mean_of_image(b: LiteBuilder, x: Tensor, out: TensorType) -> Tensor:
     bias = constant(np.zeros(channels), quantized((), "int32", x.type.scale / shares.sum()))
     average = ops.Conv((1, 1), (1, 1), ((0, 0), (0, 0)), groups=channels)
     return b.emit(average, x, weights, bias, like=out)
+
+
+def _mean_as_product(b: LiteBuilder, x: Tensor, out: TensorType) -> Tensor:
+    """It rounds once, for a mean that is far smaller than its terms, but costs a transpose."""
+    batch, count, channels = x.shape[0], math.prod(x.shape[1:3]), x.shape[3]
+    terms = b.transpose(b.reshape(x, (batch, count, channels)), [0, 2, 1])
+    weights = constant(np.ones((1, count)), quantized((), "int8", 1 / count))
+    bias = constant(np.zeros(1), quantized((), "int32", x.type.scale / count))
+    return b.emit(ops.Dense(), b.reshape(terms, (batch * channels, count)), weights, bias, like=out)
 
 
 def _part_sizes(size: int, window: int) -> Array:

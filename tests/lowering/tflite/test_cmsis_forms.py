@@ -124,3 +124,14 @@ def test_a_global_mean_is_pooled_and_still_finer_than_its_input(shape, axes):
     assert error.std() < 0.75 * x.type.scale / np.sqrt(12)  # what one pool would leave
     kept = schema.ModelT.InitFromPackedBuf(write_tflite(bench.graph, keeps_codes=True))
     assert "MEAN" in {op_name(kept, op) for _, op in operators(kept)}
+
+
+def test_a_mean_far_smaller_than_its_terms_is_rounded_once():
+    bench = LiteBench()
+    x = bench.input((1, 1024, 16), "int8", -1, 1)
+    out = quantized((), "int8", x.type.scale / 16)
+    bench.case(ops.ReduceMean((1,)), x, out=out)
+    assert "MEAN" not in bench.check().kinds()
+    (codes,) = LiteFile(bench.content).run(bench.feeds)
+    wanted = bench.reals[x].mean(1, keepdims=True).clip(*out.real_range)
+    assert np.abs(out.decode(codes) - wanted).max() < 0.55 * out.scale
