@@ -22,8 +22,8 @@ from tosaq.search.planning import choose
 _GRADES = ("good", "doubtful", "unknown", "bad")
 _WORTH_ADVICE_DB = 1
 _UNTRIED_GAIN_DB, _WORTH_A_TRIAL_DB = 1.0, 2  # a smaller promise misleads nobody by much
-# Of one sample, by the cost model: another run takes about a second, or minutes.
-_SECONDS_OF_A_SMALL_MODEL, _SECONDS_OF_A_LARGE_MODEL = 4e-4, 0.1
+# Of one sample, by the cost model. Another run then takes about a second, or ten.
+_SECONDS_OF_A_SMALL_MODEL, _SECONDS_OF_A_LARGE_MODEL = 4e-4, 5e-3
 
 
 @dataclass(frozen=True, eq=False)

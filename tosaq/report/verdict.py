@@ -121,6 +121,8 @@ def _way_out(report: Report, advice: Sequence[Report]) -> str:
         return "The file's own codes are kept, so try the float model that it came from."
     if report["budget"]:
         return "The budget's curve shows what a larger one gives."
+    if report["options"]["scheme"] != "auto":
+        return "This scheme applies no remedies, as the scheme auto would."
     details = {warning["code"]: warning["detail"] for warning in report["warnings"]}
     cause = next((details[c] for c in ("outlier_samples", "few_samples") if c in details), None)
     return cause or "Send more calibration samples, or see which layers the report blames."
