@@ -137,12 +137,15 @@ class RemedySearch:
     def _with_costly_ones(
         self, start: Candidate, remedies: Sequence[Remedy]
     ) -> tuple[Candidate, list[Remedy]]:
-        """Plain int16 goes before an input's own ranges for each channel, as those can saturate."""
+        """Better weights cost the target nothing, so they come first and save int16 tensors.
+
+        Plain int16 goes before an input's own ranges for each channel, as those can saturate.
+        """
         usability, compiler = self.usability, self.compiler
         best = recipe_for(replace(self.demands, effort="best", plan_is_revised=True))
         lacking = [method for method in best if method.name not in start.method_names]
         refined = replace(start, recipe=tuple(sorted([*start.recipe, *lacking], key=_priority)))
-        bases = list(dict.fromkeys([start.prepared_with(wide_inputs=False), start, refined]))
+        bases = list(dict.fromkeys([refined.prepared_with(wide_inputs=False), refined]))
         for base in bases:
             found = widen_until(usability, base, compiler, settles=base is bases[-1]).candidate
             if usability.holds(found):
@@ -153,8 +156,8 @@ class RemedySearch:
         names = ", ".join(method.name for method in lacking)
         finer = f"More of the methods of the effort best are applied: {names}."
         costly = [
-            Remedy("widen-tensors", wider, not_widened, _WORTH_INT16_DB),
             Remedy("refine-weights", finer, lambda each: replace(each, recipe=start.recipe)),
+            Remedy("widen-tensors", wider, not_widened, _WORTH_INT16_DB),
         ]
         return found, [remedy for remedy in (*remedies, *costly) if remedy.is_in(found)]
 
@@ -165,7 +168,10 @@ class RemedySearch:
         for remedy in reversed(remedies):
             plain = remedy.undo(candidate)
             gain = usability.closeness(candidate) - usability.closeness(plain)
-            decides = usability.holds(candidate) and not usability.holds(plain)
+            decides = any(
+                reaches(candidate) and not reaches(plain)
+                for reaches in (usability.holds, usability.is_graded_good)
+            )
             if decides or (gain >= remedy.least_gain_db and not usability.holds(plain)):
                 kept.insert(0, remedy)
             else:
@@ -177,7 +183,7 @@ class RemedySearch:
         before, after = (self.compiler.costs(each).totals for each in (plain, candidate))
         # A glitch is judged neither with its remedy nor without it.
         samples = usability.samples_for(candidate)
-        old, new = (usability.judge.fidelity(each, samples).lowest for each in (plain, candidate))
+        old, new = (usability.lowest(each, samples) for each in (plain, candidate))
         return Applied(
             remedy,
             f"Without it, {usability.complaint(plain, samples)}.",

@@ -15,6 +15,7 @@ from tosaq.search.judge import Judge
 _SECONDS_AT_A_GLANCE, _SECONDS_OF_A_TRIAL = 0.1, 0.6  # by the cost model
 _PLAIN_TO_SEE_DB = 3  # a first look that clears even the margin by this much needs no second one
 _SEEN_SAMPLES_FLATTER_DB = 0.5
+_SEARCH_FLATTERS_DB = 2  # it stops just where these samples no longer saturate, and others will
 _MOST_LUCK_DB = 2  # to insure against more would cost int16 layers that most models do not need
 _PORTS_PART_DB = 5  # a port's rounding that lies this near a column's error is a third of it
 
@@ -30,35 +31,34 @@ class Usability:
         """A column that is good enough for the grade counts only if a wider port would help it."""
         glance = self.judge.samples(_SECONDS_AT_A_GLANCE)
         for samples, more in ((glance, _PLAIN_TO_SEE_DB), (self._samples, 0)):
-            found = self.judge.fidelity(candidate, samples)
             margin = self._margin(candidate, samples) + more
             if self._agrees(candidate, samples) and not any(
                 each.spare_db < margin or self._suffers_at_its_port(each, candidate, margin)
-                for each in found.figures
+                for each in self._figures(candidate, samples)
             ):
                 return False
         return True
 
     def is_graded_good(self, candidate: Candidate) -> bool:
         """A column gets no margin, as the worst of several is more often unlucky than lucky."""
+        if self.closeness(candidate) == -math.inf:
+            return False
         samples = self.samples_for(candidate)
-        margin, found = self._margin(candidate, samples), self.fidelity(candidate).figures
+        margin, found = self._margin(candidate, samples), self._figures(candidate, samples)
         is_clear = all(f.spare_db >= (0 if f.measure == "column" else margin) for f in found)
         return is_clear and self._agrees(candidate, samples)
 
     def holds(self, candidate: Candidate) -> bool:
-        if (reached := self.closeness(candidate)) < GOOD_DB:
+        if (spare := self.closeness(candidate) - GOOD_DB - _SEARCH_FLATTERS_DB) < 0:
             return False
         samples = self.samples_for(candidate)
-        return reached >= GOOD_DB + self._margin(candidate, samples) and self._agrees(
-            candidate, samples
-        )
+        return spare >= self._margin(candidate, samples) and self._agrees(candidate, samples)
 
     def closeness(self, candidate: Candidate) -> float:
         """A candidate that the target refuses is simply no remedy."""
         if candidate not in self._unbuildable:
             try:
-                return self.fidelity(candidate).lowest.sqnr_db
+                return self.lowest(candidate, self.samples_for(candidate)).sqnr_db
             except TosaqError as error:
                 if error.code != "unsupported_on_target":
                     raise
@@ -68,8 +68,11 @@ class Usability:
     def fidelity(self, candidate: Candidate) -> Fidelity:
         return self.judge.fidelity(candidate, self.samples_for(candidate))
 
+    def lowest(self, candidate: Candidate, samples: Subset) -> Figure:
+        return min(self._figures(candidate, samples), key=lambda figure: figure.sqnr_db)
+
     def complaint(self, candidate: Candidate, samples: Subset) -> str:
-        lowest = self.judge.fidelity(candidate, samples).lowest
+        lowest = self.lowest(candidate, samples)
         if lowest.sqnr_db < GOOD_DB or self._agrees(candidate, samples):
             return str(lowest)
         scores = self.judge.scores(candidate, samples)
@@ -83,6 +86,14 @@ class Usability:
         if self.judge.compiler.samples.splits.selects_on_evaluation:
             return self._samples
         return self._samples.without(candidate.preparation.glitches)
+
+    def _figures(self, candidate: Candidate, samples: Subset) -> list[Figure]:
+        """The grade leaves padding out, but a caller may pool over it, so it is cared for too."""
+        found = self.judge.fidelity(candidate, samples).figures
+        if not self.judge.gauge.mask:
+            return found
+        scores = self.judge.scores(candidate, samples)
+        return [*found, Figure(scores.columns[scores.worst], "total", scores.worst_db)]
 
     def _margin(self, candidate: Candidate, samples: Subset) -> float:
         scores = self.judge.scores(candidate, samples)

@@ -1,5 +1,6 @@
 """Meets an objective by widening tensors to int16, at as little cost as it can."""
 
+import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -18,6 +19,9 @@ from tosaq.search.bisection import Path, first_enough
 # Those of an Ethos-U55-128 and its 64-bit bus. For another chip only their ratio matters.
 _MULTIPLIES_A_CYCLE, _BYTES_A_CYCLE = 128, 8
 _NOT_WORTH_IT_DB = 0.3  # a twentieth of a bit
+# A ranking that needs more than this share has missed the cause, such as a range that rare samples
+# pass. Its last tensors are then no safer than the others, so all are widened.
+_RANKED = 0.75
 _STEPS = 16  # the bisection stops at this share of the ranking
 
 
@@ -58,7 +62,7 @@ def widen_until(
 
 def _first(path: Path, is_enough: Callable[[Candidate], bool]) -> int:
     misses = cache(lambda count: not is_enough(path.at(count)))
-    found = first_enough([0, path.length], misses, path.length // _STEPS)
+    found = first_enough([0, math.ceil(_RANKED * path.length)], misses, path.length // _STEPS)
     return path.length if found is None else found
 
 
