@@ -41,7 +41,7 @@ class Effort:
 EFFORTS: dict[EffortName, Effort] = {
     "fast": Effort(),
     "balanced": Effort(),
-    "best": Effort(seconds_of_statistics=0.5, seconds_of_a_trial=0.6),
+    "best": Effort(seconds_of_statistics=1.5, seconds_of_a_trial=0.6),
 }
 
 
