@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from ir.errors import TosaqError
 from ir.printer import print_graph
 from quant.effort import recipe_for
+from quant.measure.fidelity import GOOD_DB
 from quant.measure.glitches import glitch_rows
 from quant.methods.method import Demands, Method
 from quant.plan.precision import changes_widths
@@ -67,7 +68,9 @@ class RemedySearch:
                     found, remedies = tried, [*remedies, remedy]
             if usability.holds(found):
                 break
-        if not (self.has_goal or usability.is_graded_good(found)):
+        # A column that the remedies so far lift only just past its grade's limit is still frail.
+        is_sound = usability.is_graded_good(start) or usability.closeness(found) >= GOOD_DB
+        if not (self.has_goal or (is_sound and usability.is_graded_good(found))):
             found, remedies = self._with_costly_ones(found, remedies)
         found, remedies = self._without_the_needless(found, remedies)
         try:
