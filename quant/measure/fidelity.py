@@ -148,8 +148,9 @@ def _gives_probabilities(op: Op | None) -> bool:
     if not (isinstance(op, ops.Pointwise) and op.operands[0].type.is_real):
         return isinstance(op, ops.Softmax)
     with np.errstate(all="ignore"):
-        ends = evaluate_op(op, [np.array([-_FAR, _FAR], np.float32)])
-    return bool(np.allclose(np.sort(ends), (0, 1), atol=1e-3))
+        channels = op.result.shape[-1:]  # a trained range may differ from one to the next
+        ends = [evaluate_op(op, [np.full(channels, x, np.float32)]) for x in (-_FAR, _FAR)]
+    return bool(np.allclose(np.sort(ends, 0).T, (0, 1), atol=1e-3))
 
 
 def _padding_masks(graph: Graph) -> Iterator[str]:
