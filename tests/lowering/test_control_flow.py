@@ -18,10 +18,11 @@ from tests.lowering.bench import Bench
 
 def assert_scf_equals_tosa(graph, samples, counts):
     flatbuffer = write_flatbuffer(graph)
+    assert all(f'"tosa.{kind}"('.encode() in write_mlir(graph) for kind in counts)
     assert convert_to_scf(graph) == counts
     verify(graph)
     mlir = write_mlir(graph)
-    assert not any(f'"tosa.{kind}"'.encode() in mlir for kind in counts)
+    assert not any(f'"tosa.{kind}"('.encode() in mlir for kind in counts)
     run = consumers.compile_on_iree(mlir)
     for inputs in samples:
         for got, wanted in zip(

@@ -211,7 +211,9 @@ def test_sensor_channels_get_scales_of_their_own(tmp_path):
         file, file.input("x", (1, 3)), weights, (-weights @ means).astype("float32"), name="y"
     )
     path, samples = file.save(tmp_path / "m", y), means + spreads * rng.uniform(-1, 1, (200, 3))
-    assert tosaq.quantize(path, samples).report["verdict"]["grade"] == "bad"
+    strict, auto = (tosaq.quantize(path, samples, {"scheme": s}).report for s in ("int8", "auto"))
+    assert (strict["verdict"]["grade"], auto["verdict"]["grade"]) == ("bad", "good")
+    assert strict["warnings"][0]["code"] == "constant_data"
     result = tosaq.quantize(path, samples, {"per_channel_inputs": ["x"], "effort": "best"})
     (port,), fed = result.report["inputs"], [{"x": x[None].astype("float32")} for x in samples[:20]]
     assert port["channel_offsets"] == pytest.approx(means, rel=0.05)

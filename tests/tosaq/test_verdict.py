@@ -143,7 +143,7 @@ def test_an_output_of_unlike_parts_is_judged_by_its_worst(tmp_path):
         tmp_path / "m", file.op("CONCATENATION", *parts, options=how, name="y", shape=(1, 8))
     )
     samples = np.random.default_rng(0).normal(size=(40, 1, 4)).astype("float32")
-    result = tosaq.quantize(path, samples, evaluation=samples)
+    result = tosaq.quantize(path, samples, {"scheme": "int8"}, evaluation=samples)
     fed = [{"x": sample} for sample in samples]
     scores = [
         [{"y": row["y"][:, 4:]} for row in each]

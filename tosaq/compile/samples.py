@@ -1,7 +1,7 @@
 """A job's samples, bound to its model's inputs."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
@@ -29,6 +29,7 @@ class JobSamples:
     job: Job
     source: Source
     front_end: FrontEnd | None = None  # set by the pass that splits it off, for all candidates
+    _hardly_varying: list[str] = field(default_factory=list)
 
     @cached_property
     def splits(self) -> Splits:
@@ -65,6 +66,12 @@ class JobSamples:
         """One that takes the samples as the user sent them."""
         return self.front_end.before(artifact) if self.front_end else artifact
 
+    def warn_if_constant(self, has_wide_inputs: bool) -> None:
+        """Readings that vary little around a large value are no fault if the port can hold them."""
+        if not (has_wide_inputs or self.job.options.per_channel_inputs):
+            for detail in self._hardly_varying:
+                self.job.warn("constant_data", detail)
+
     def _bind(self, data: SampleSource | None) -> tuple[Sequence[Sample], Array | None]:
         """The samples and their labels. They may have the file's layout where we gave another."""
         if data is None:
@@ -77,8 +84,9 @@ class JobSamples:
             types = {name: value.type.real for name, value in inputs}
             samples = data.bind([Port(k, types[k].shape, np.dtype(types[k].dtype)) for k in fed])
             for code, detail in samples.warnings:
-                # Channels that vary little around a large value are what that option is for.
-                if not (code == "constant_data" and job.options.per_channel_inputs):
+                if code == "constant_data" and not data.holds_images:
+                    self._hardly_varying.append(detail)
+                else:
                     job.warn(code, detail)
             return samples
 

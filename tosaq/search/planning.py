@@ -52,6 +52,7 @@ def choose(planning: Planning, pipeline: Sequence[Step[Any]], runner: PassRunner
         else:
             choice = choice.without(each.name)
     if choice.candidate.is_integer:
+        compiler.samples.warn_if_constant(choice.candidate.preparation.wide_inputs)
         _warn_about_calibration(planning, choice)
     return choice
 

@@ -217,7 +217,8 @@ def test_keras_int4_weights(tmp_path):
     model.quantize("int4")
     model.export(str(tmp_path), verbose=False)
     x = np.random.default_rng(0).normal(size=(8, 1, 9)).astype("float32")
-    (ours,) = run_artifact(tosaq.quantize(tmp_path, x, {"effort": "fast"}), {"x": x}).values()
+    result = tosaq.quantize(tmp_path, x, {"effort": "fast"}, evaluation=x)
+    (ours,) = run_artifact(result, {"x": x}).values()
     assert sqnr_db(np.asarray(model(x[:, 0])), ours[:, 0]) > 30
 
 
