@@ -38,7 +38,8 @@ class Runtime(Protocol):
     def run(self, inputs: Sequence[Array], fresh: bool = True) -> list[Array]:
         """Real values in and out, in the imported graph's order and without its states.
 
-        Unless `fresh`, the model's own variables are as the last call left them.
+        Unless `fresh`, the model's own variables are as this thread's last call left them.
+        Threads share one runtime, as each holds a copy of the weights.
         """
 
 

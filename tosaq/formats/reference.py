@@ -1,6 +1,5 @@
 """Holds a result against the source's own runtime: directly, or through our checked import."""
 
-import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -88,7 +87,8 @@ class Reference:
     def _on_runtime(self) -> Truth | None:
         graph, rows = self.source.graph, self.samples.rows
         with self._unless_the_runtime_fails():
-            if (runtime := self._open_runtime()) is None:
+            runtime = self.source.file.runtime(self.source.imported, self.default_kernels)
+            if runtime is None:
                 return None
             if any(isinstance(op, ops.While) for op in graph.walk()):
                 for row in range(max(rows) + 1) if graph.states else rows:
@@ -98,22 +98,17 @@ class Reference:
             return truth
         return None
 
-    def _open_runtime(self) -> Runtime | None:
-        return self.source.file.runtime(self.source.imported, self.default_kernels)
-
-    def _stream_through(self, first: Runtime) -> Truth:
+    def _stream_through(self, runtime: Runtime) -> Truth:
         """The runtime keeps its own variables, and its own outputs feed the declared states."""
         imported, states = self.source.imported, self.source.graph.states
-        fed, own, last = fed_names(imported), threading.local(), dict[str, Array]()
-        declared, own.runtime = [state for state in states if state.input in fed], first
+        fed, last = fed_names(imported), dict[str, Array]()
+        declared = [state for state in states if state.input in fed]
 
         def run(row: int) -> dict[str, Array]:
-            if not hasattr(own, "runtime"):
-                own.runtime = self._open_runtime()
             inputs, goes_on = self._inputs(row), bool(states) and row > 0
             if goes_on:
                 inputs |= {state.input: last[state.output] for state in declared}
-            found = own.runtime.run([inputs[name] for name in fed], fresh=not goes_on)
+            found = runtime.run([inputs[name] for name in fed], fresh=not goes_on)
             outputs = dict(zip(results_of(imported), found, strict=True))
             last.update((state.output, outputs[state.output]) for state in declared)
             return self._results(outputs)
