@@ -1,5 +1,6 @@
 """The files of jobs, in a folder or a bucket. A file is whole or absent."""
 
+import errno
 import os
 import re
 import shutil
@@ -111,8 +112,13 @@ class FolderStore(Store):
         self._sync(target)
 
     def remove(self, job_id: str) -> None:
-        with suppress(FileNotFoundError):
-            shutil.rmtree(self._root / job_id)
+        """A worker may still be adding files, and another process may be removing them too."""
+        while (folder := self._root / job_id).exists():
+            try:
+                shutil.rmtree(folder)
+            except OSError as error:
+                if error.errno not in (errno.ENOENT, errno.ENOTEMPTY):
+                    raise
 
     def _sync(self, *keys: str) -> None:
         for name in {*keys, *(folder for key in keys for folder in map(str, Path(key).parents))}:

@@ -1,5 +1,6 @@
 """Faults of the store that pass."""
 
+import os
 import random
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -7,7 +8,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 from obstore.store import S3Store
 
-from service.store import STORE_ERRORS, BucketStore
+from service.store import STORE_ERRORS, BucketStore, FolderStore
 from tests.service.harness import HeldJob, model_digests, until
 
 CONTENT = random.Random(0).randbytes(5 << 20)
@@ -66,3 +67,17 @@ def test_a_job_waits_for_the_store_and_can_be_canceled_meanwhile(steered, undist
     folders[0].unlink()
     job = steered.wait(kept.id)
     assert (job["attempt"], model_digests(job)) == (1, undisturbed)
+
+
+def test_a_folder_is_removed_though_its_worker_adds_a_file_meanwhile(tmp_path, monkeypatch):
+    (attempt := tmp_path / "job/1").mkdir(parents=True)
+    late, rmdir = [attempt / "7.diff"], os.rmdir
+
+    def rmdir_after_a_write(*args, **options):
+        if late:
+            late.pop().touch()
+        rmdir(*args, **options)
+
+    monkeypatch.setattr(os, "rmdir", rmdir_after_a_write)
+    FolderStore(tmp_path).remove("job")
+    assert not late and not (tmp_path / "job").exists()
