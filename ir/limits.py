@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+from ir.errors import TosaqError
+
 
 @dataclass(frozen=True)
 class Limits:
@@ -17,3 +19,8 @@ class Limits:
     tensor_bytes: int = 2 << 30
     loop_steps: int = 100_000
     runs_tensorflow: bool = True
+
+
+def past_limit(what: str, limit: int) -> TosaqError:
+    detail = f"The model is past the limit of {limit} {what}. Convert it in parts."
+    return TosaqError("limit_exceeded", detail)

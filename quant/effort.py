@@ -1,9 +1,7 @@
 """The accuracy methods that a job applies, and how long each effort may measure."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass
 
-from quant.measure.statistics import Statistics
 from quant.methods.bias_correction import CorrectBiases
 from quant.methods.consumer_clipping import ClipToConsumers
 from quant.methods.equalization import EqualizeChannels
@@ -13,7 +11,6 @@ from quant.methods.mse_ranges import LeastErrorRanges
 from quant.methods.nearest_rounding import RoundWeights
 from quant.methods.refit import RefitWeights
 from quant.methods.wide_accumulators import CarryAccumulators
-from quant.plan.plan import Plan
 
 METHODS: tuple[type[Method], ...] = (
     CarryAccumulators,
@@ -51,9 +48,3 @@ def recipe_for(demands: Demands) -> Recipe:
         return is_asked_for and not kind.is_disabled(demands)
 
     return tuple(kind.with_settings_for(demands) for kind in METHODS if runs(kind))
-
-
-def follow(methods: Iterable[Method], statistics: Statistics, plan: Plan) -> Plan:
-    for method in methods:
-        plan = method.apply(statistics, plan)
-    return plan

@@ -10,7 +10,7 @@ from lowering.tflite import LiteFile, write_tflite
 from lowering.tosa.cleanup import clean_up
 from lowering.tosa.flatbuffer import write_flatbuffer
 from lowering.tosa.legalize import legalize
-from quant.effort import follow, recipe_for
+from quant.effort import recipe_for
 from quant.float_model import FloatModel
 from quant.measure.samples import Subset, initial_states, streamed_states, with_states
 from quant.measure.statistics import Statistics
@@ -23,6 +23,12 @@ from quant.prepare.prepare_lifting import prepare_lifting
 from quant.prepare.wide_inputs import widen_inputs
 from quant.prepare.wide_outputs import widen_outputs
 from tests.lowering import consumers
+
+
+def follow(methods, statistics, plan):
+    for method in methods:
+        plan = method.apply(statistics, plan)
+    return plan
 
 
 def subset(graph, rows):

@@ -1,10 +1,11 @@
 from dataclasses import replace
 
 from ir.printer import print_graph
-from quant.effort import METHODS, follow
+from quant.effort import METHODS
 from quant.plan.materialize import materialize
 from tests.graphs import build, conv
 from tests.quant.planning import Planned
+from tests.quant.shipping import follow
 
 EVERY_METHOD = [kind() for kind in METHODS]
 

@@ -9,7 +9,7 @@ import onnx
 from google.protobuf.message import DecodeError
 
 from ir.errors import TosaqError
-from ir.limits import Limits
+from ir.limits import Limits, past_limit
 
 FIRST_OPSET = 9
 _LARGEST_MESSAGE = 2**31 - 1  # protobuf's own limit
@@ -18,11 +18,6 @@ _LARGEST_MESSAGE = 2**31 - 1  # protobuf's own limit
 def damaged(problem: str) -> TosaqError:
     detail = f"The ONNX file is damaged: {problem}. Export it again."
     return TosaqError("invalid_model", detail)
-
-
-def past_limit(what: str, limit: int) -> TosaqError:
-    detail = f"The model has more than {limit} {what}, which is the limit. Send a smaller part."
-    return TosaqError("limit_exceeded", detail)
 
 
 def text(name: str | bytes) -> str:

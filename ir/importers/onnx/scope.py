@@ -15,11 +15,12 @@ from ir.errors import InvalidOp, Unsupported
 from ir.evaluator import ConstantValues
 from ir.graph import Graph, Op, Value
 from ir.importers.constants import Constant
-from ir.importers.onnx.file import Body, Operator, past_limit, text
+from ir.importers.onnx.file import Body, Operator, text
 from ir.importers.onnx.selection import Selection
 from ir.importers.onnx.tensors import Entry, Tensor, held_dtype
 from ir.importers.request import ImportRequest
 from ir.importers.wide_integers import WIDE_TYPES, WideIntegers
+from ir.limits import past_limit
 from ir.ops.base import require
 from ir.types import Array, TensorType
 

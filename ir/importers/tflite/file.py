@@ -12,7 +12,7 @@ import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
 from ir.errors import InvalidOp, TosaqError
-from ir.limits import Limits
+from ir.limits import Limits, past_limit
 from ir.ops.base import require
 from ir.refusals import last_words
 from ir.types import Array, Shape
@@ -94,11 +94,6 @@ class Model:
 def damaged(problem: object) -> TosaqError:
     detail = f"The .tflite file is damaged: {problem}. Export or upload it again."
     return TosaqError("invalid_model", detail)
-
-
-def past_limit(what: str, limit: int) -> TosaqError:
-    detail = f"The model is past the limit of {limit} {what}. Convert it in parts."
-    return TosaqError("limit_exceeded", detail)
 
 
 def unused_name(wanted: str, taken: Counter[str]) -> str:

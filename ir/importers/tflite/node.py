@@ -19,7 +19,6 @@ from ir.importers.constants import Constant
 from ir.importers.decompositions.fourier import Complex
 from ir.importers.fixed_inputs import KnownTooLate
 from ir.importers.request import ImportRequest
-from ir.importers.tflite import file
 from ir.importers.tflite.file import Operator, Subgraph, Tensor
 from ir.importers.tflite.options import Options
 from ir.importers.tflite.selection import Selection, Variable
@@ -32,6 +31,7 @@ from ir.importers.tflite.tensors import (
     read_constant,
 )
 from ir.importers.wide_integers import WideIntegers
+from ir.limits import past_limit
 from ir.ops.base import require
 from ir.refusals import Refusals
 from ir.types import Array, TensorType
@@ -99,12 +99,12 @@ class Conversion:
         """Many tensors can share one buffer, and each may be widened or laid out anew."""
         self._constant_bytes += size
         if self._constant_bytes > self.request.limits.unpacked_bytes:
-            raise file.past_limit("bytes of weights", self.request.limits.unpacked_bytes)
+            raise past_limit("bytes of weights", self.request.limits.unpacked_bytes)
 
     def check_limits(self, made: Sequence[Op]) -> None:
         self._ops += sum(not isinstance(op, ops.Const) for op in made)
         if self._ops > self.request.limits.graph_ops:
-            raise file.past_limit("ops", self.request.limits.graph_ops)
+            raise past_limit("ops", self.request.limits.graph_ops)
         for op in made:
             for value in op.results:
                 self.request.check_size(op.layer, value.type)

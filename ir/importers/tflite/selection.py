@@ -12,6 +12,7 @@ from ir.importers.request import ImportRequest, unread_start
 from ir.importers.tflite import file
 from ir.importers.tflite.file import Model, Operator, Signature, Subgraph, Tensor
 from ir.importers.tflite.tensors import holds_codes, type_problem
+from ir.limits import past_limit
 from ir.types import Array
 
 Variable = tuple[bytes, bytes]
@@ -168,7 +169,7 @@ class Selection:
         if graph in callers:
             raise file.damaged("a subgraph calls itself")
         if len(callers) > self._limits.nesting:
-            raise file.past_limit("levels of nesting", self._limits.nesting)
+            raise past_limit("levels of nesting", self._limits.nesting)
         if graph in self.ops:
             return
         for op in graph.operators:
@@ -183,9 +184,9 @@ class Selection:
         depth = max((levels + 1 for _, levels in inner), default=0)
         self._sizes[graph] = size, depth
         if size > self._limits.graph_ops:
-            raise file.past_limit("ops", self._limits.graph_ops)
+            raise past_limit("ops", self._limits.graph_ops)
         if depth > self._limits.nesting:
-            raise file.past_limit("levels of nesting", self._limits.nesting)
+            raise past_limit("levels of nesting", self._limits.nesting)
 
     def _reached(self, graph: Subgraph, wanted: list[Tensor], is_cut: bool) -> list[Operator]:
         """Ops with effects count too; after a cut, only those on variables that are still read."""
