@@ -22,7 +22,7 @@ _SETTLED = 1.05
 _NEGLIGIBLE = 1e-3  # of a state's largest element
 _SECONDS, _LEAST_LAPS = 0.5, 4  # by the cost model; beyond them the growth is extrapolated
 _COMPARED_STEPS = 32
-_FORGOTTEN = 0.99  # of a push, after those steps
+_TURNS_BACK = 1.5  # times its pace; a growth that only slows down, as a root's, is pulled by less
 _ALIKE = 0.05  # 26 dB
 _LEAPS, _FOREVER = (4, 16, 64, 256), 4096  # in times of the growth during the run's second half
 
@@ -40,11 +40,16 @@ def settled_samples(graph: Graph, samples: Subset) -> Subset | None:
     most_laps = max(Cost.of(graph, {}).samples_in(_SECONDS, 0) // len(samples), _LEAST_LAPS)
     reach = {i: np.zeros(x.shape) for i, x in first.items()}  # from the first value, by element
     laps, growing = 0, States()
+    is_known = stream.rows == tuple(range(len(samples.states) - 1)[: len(samples)])  # the first lap
     while laps < 2 or (_any(growing) and 2 * laps <= most_laps):
         before, states = dict(reach), ends[-1]
         for _ in range(max(laps, 1)):
-            visited, laps = stream.lap(states)[0], laps + 1
-            states = visited[-1]
+            visited = (
+                stream.lap(states)[0]
+                if laps or not is_known
+                else samples.states[: len(samples) + 1]
+            )
+            states, laps = visited[-1], laps + 1
             for i, x in first.items():
                 reach[i] = np.max([reach[i], *(abs(each[i] - x) for each in visited)], 0)
         ends.append(states)
@@ -52,7 +57,7 @@ def settled_samples(graph: Graph, samples: Subset) -> Subset | None:
             is_steady = x <= _SETTLED * before[i] + _NEGLIGIBLE * x.max()
             growing[i] = ~(is_steady & np.isfinite(x))
     if _any(growing):
-        ends.append(_far_enough(stream, ends, growing))
+        ends.append(_far_enough(stream, ends, growing, laps // 2 * len(samples)))
     elif laps == 2:
         return None
     by_row = dict(zip(stream.rows, stream.lap(ends[-1])[0], strict=False))
@@ -83,40 +88,42 @@ class _Stream:
         return visited, [np.stack(each).astype(float) for each in zip(*results, strict=True)]
 
 
-def _far_enough(stream: _Stream, ends: list[States], growing: States) -> States:
-    """The nearest states past which the outputs change no more, so that they may saturate there."""
+def _far_enough(stream: _Stream, ends: list[States], growing: States, steps: int) -> States:
+    """The nearest states past which the outputs change no more, so that they may saturate there.
+
+    The last two of `ends` lie `steps` apart.
+    """
     last, rng = ends[-1], np.random.default_rng(0)
+    late = {i: (last[i] - ends[-2][i]) * is_growing for i, is_growing in growing.items()}
+    to_come = {i: np.where(x, np.inf, 0) for i, x in late.items()}  # in times of `late`
 
     def ahead(leap: float) -> States:
         moved = dict(last)
-        for i, is_growing in growing.items():
-            early, late = ends[-2][i] - ends[0][i], last[i] - ends[-2][i]
-            ratio = late / np.where(early, early, np.inf)
-            to_come = np.where((ratio > 0) & (ratio < 1), ratio / (1 - ratio), np.inf)
+        for i, x in late.items():
             # Unevenly, or a sum over a count would seem not to care how large both get.
-            steps = np.minimum(leap * rng.uniform(1, 2, late.shape), to_come)
-            moved[i] = (last[i] + late * steps * is_growing).astype(np.float32)
+            times = np.minimum(leap * rng.uniform(1, 2, x.shape), to_come[i])
+            moved[i] = (last[i] + x * times).astype(np.float32)
         return moved
 
     with np.errstate(all="ignore"):
+        # A gated cell's unit may grow as steadily as a sum, but it turns back when it is pushed on.
+        unpushed = stream.lap(last, _COMPARED_STEPS)[0]
+        for leap in (*_LEAPS, _FOREVER // 4, _FOREVER):
+            pushed = stream.lap(ahead(leap), _COMPARED_STEPS)[0]
+            for i, x in late.items():
+                both = [np.stack([states[i] for states in run]) for run in (unpushed, pushed)]
+                point = _turning_point(both[0], both[1], x / steps)
+                to_come[i] = np.fmin(to_come[i], point / abs(x))
         earlier = [
-            last | {i: np.where(x, end[i], last[i]) for i, x in growing.items()} for end in ends
+            last | {i: np.where(x, end[i], last[i]) for i, x in late.items()} for end in ends
         ]
-        visited, truth = stream.lap(ahead(_FOREVER), _COMPARED_STEPS)
+        truth = stream.lap(farthest := ahead(_FOREVER), _COMPARED_STEPS)[1]
         for states in [*earlier[1:], *map(ahead, _LEAPS)]:
             if relative_difference(truth, stream.lap(states, _COMPARED_STEPS)[1]) < _ALIKE:
                 return states
-        # A gated cell's units may still have been moving, but unlike a sum they forget a push.
-        unpushed = stream.lap(last, _COMPARED_STEPS)[0][-1]
-        lasting = {
-            i: x & ~(abs(visited[-1][i] - unpushed[i]) <= _FORGOTTEN * abs(visited[0][i] - last[i]))
-            for i, x in growing.items()
-        }
-    if not _any(lasting):
-        return last
-    if any((lasting[i] != x).any() for i, x in growing.items()):
-        return _far_enough(stream, ends, lasting)
-    position = max(growing, key=lambda i: growing[i].mean())
+    if not _any(endless := {i: np.isinf(x) for i, x in to_come.items()}):
+        return farthest
+    position = max(endless, key=lambda i: endless[i].mean())
     maker = stream.graph.body.outputs[stream.links[position]].op
     raise TosaqError(
         "unsupported_ops",
@@ -125,3 +132,22 @@ def _far_enough(stream: _Stream, ends: list[States], growing: States) -> States:
         "samples, and the outputs follow it. No integer can hold that. Let it decay or clip it in "
         "the model, or set the scheme float32.",
     )
+
+
+def _turning_point(unpushed: Array, pushed: Array, pace: Array) -> Array:
+    """How much further each element gets, by the pull that a push meets. Infinite without one.
+
+    Both runs are [step, ...], and `pace` is the growth in a step.
+    """
+    lead, middle = (pushed - unpushed) * np.sign(pace), len(pushed) // 2
+
+    def is_pulled_from(start: int) -> Array:
+        steps, drift = len(pushed) - 1 - start, abs(unpushed[-1] - unpushed[start])
+        least = _TURNS_BACK * np.maximum(abs(pace) * steps, drift)
+        return np.asarray(lead[start] - lead[-1] > least + steps * np.spacing(abs(pushed[start])))
+
+    growth = abs(pace) * (len(pushed) - 1 - middle)
+    in_balance = lead[middle] * growth / (lead[middle] - lead[-1])
+    at_rest = lead[-1] + abs(pace) * len(pushed)  # it has forgotten the push, or met a clamp
+    found = [is_pulled_from(middle), is_pulled_from(0)]
+    return np.select(found, [in_balance, at_rest], np.inf).clip(0)

@@ -44,6 +44,7 @@ class Statistics:
     seconds: float = 0.08
     factors: ChannelFactors = UNSCALED
     unscaled: "Statistics | None" = None
+    settle: Callable[[Graph, Subset], Subset | None] = settled_samples  # a caller may know already
 
     def under(self, factors: ChannelFactors) -> "Statistics":
         if self.unscaled:
@@ -99,7 +100,7 @@ class Statistics:
         if self.unscaled:
             return self.unscaled.settled
         graph = self.model.graph
-        return settled_samples(graph, self.fit) if graph.states and self.fit else None
+        return self.settle(graph, self.fit) if graph.states and self.fit else None
 
     @cached_property
     def extremes(self) -> Mapping[str, Extremes]:

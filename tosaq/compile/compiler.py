@@ -10,6 +10,8 @@ from ir.graph import Graph
 from ir.passes import Pass, PassRunner, Step
 from lowering.tosa.flatbuffer import write_flatbuffer
 from quant.float_model import FloatModel, logits_of
+from quant.measure.samples import Subset
+from quant.measure.settling import settled_samples
 from quant.measure.statistics import Statistics
 from quant.methods.min_max import min_max
 from quant.plan.materialize import materialize
@@ -45,6 +47,7 @@ class Compiler:
         self._quiet = PassRunner(self.job.options.passes)
         self._made: dict[Hashable, Any] = {}
         self._used: set[Hashable] = set()
+        self._settled: dict[tuple[int, ...], Subset | None] = {}
 
     def build(self, candidate: Candidate, runner: PassRunner | None = None) -> "Built":
         plan = self.plan(candidate) if candidate.is_integer else None
@@ -82,8 +85,16 @@ class Compiler:
         fit = self.context(candidate, None).learned_from
         return self._reuse(
             (candidate.preparation, learning),
-            lambda: Statistics(model, fit, self.samples.workers, learning.seconds),
+            lambda: Statistics(
+                model, fit, self.samples.workers, learning.seconds, settle=self._settle
+            ),
         )
+
+    def _settle(self, graph: Graph, samples: Subset) -> Subset | None:
+        """No preparation changes the states, so all share this long run."""
+        if samples.rows not in self._settled:
+            self._settled[samples.rows] = settled_samples(graph, samples)
+        return self._settled[samples.rows]
 
     def calibration(self, candidate: Candidate) -> tuple[Plan, list[Note]]:
         """The min/max plan, and what making it revealed."""

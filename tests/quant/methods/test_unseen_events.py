@@ -196,6 +196,29 @@ def test_a_gated_cell_that_is_still_gathering_speed_is_not_refused():
     assert shipped.outputs[0].real_range[1] < 4  # it settles at 0.87, and the head doubles that
 
 
+def test_a_gated_cell_whose_gate_shuts_when_it_is_pushed_is_not_refused():
+    def update(b, x, state):
+        gate = b.emit(ops.Sigmoid(), b.add(b.mul(state, -1.0), b.add(b.mul(x, 0.5), -8.0)))
+        return b.add(state, b.mul(gate, b.sub(b.emit(ops.Tanh(), x), state)))
+
+    loudness = np.linspace(1, 3, 30)[:, None, None]
+    shipped = Shipped(stream(update), normal(30, 4, mean=1, spread=0.1) * loudness)
+    assert 1.6 < shipped.outputs[0].real_range[1] < 8  # it ends near 1, and the head doubles that
+
+
+def test_a_sum_that_is_clipped_far_beyond_the_samples_reaches_its_clip():
+    graph = stream(lambda b, x, state: b.clamp(b.add(state, x), 0, 1000))
+    assert 1990 < Shipped(graph, normal(20, 4, mean=1, spread=0.1)).outputs[0].real_range[1] < 4200
+
+
+def test_a_root_of_a_sum_is_refused_though_it_slows_down():
+    def update(b, x, state):
+        return b.emit(ops.Sqrt(), b.add(b.mul(state, state), b.mul(x, x)))
+
+    with pytest.raises(TosaqError, match="grows without bound"):
+        Shipped(stream(update), normal(50, 4, mean=0.2))
+
+
 def test_a_sum_that_the_outputs_stop_following_saturates():
     graph = stream(lambda b, x, state: b.add(state, x), lambda b, state: b.emit(ops.Tanh(), state))
     shipped = Shipped(graph, normal(10, 4, mean=0.02, spread=0.01))
