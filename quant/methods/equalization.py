@@ -12,6 +12,7 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cache
+from typing import Self
 
 import numpy as np
 
@@ -23,7 +24,8 @@ from quant.measure.extremes import Extremes
 from quant.measure.sensitivity import Importance
 from quant.measure.statistics import Statistics
 from quant.methods.channel_classes import FIXED, ChannelClasses
-from quant.methods.method import Method
+from quant.methods.method import Demands, Method
+from quant.methods.refit import RefitWeights
 from quant.plan.materialize import by_input_channel
 from quant.plan.plan import ChannelFactors, Plan, ScaleGroup
 from quant.plan.weights import is_per_tensor, planned_type
@@ -39,6 +41,8 @@ _POWER = 8
 _ROUNDS = 10  # each leaves at most 0.6 of the way, so the factors end within 2%
 _SHORT_SIDES = (0, 1 / 32, 1 / 12, 1 / 6, 1 / 3, 2 / 3, 1)  # as shares of the long side
 _REACH = 0.85
+# Of the weights' rounding error. On five classifiers a quarter beat both all of it and a tenth.
+_LEFT_BY_REFIT = 0.25
 
 
 @dataclass(frozen=True)
@@ -49,16 +53,27 @@ class EqualizeChannels(Method):
     keeps_meaning = True
 
     reach: float = _REACH
+    weight_noise: float = 1  # the share of the weights' rounding error that later methods leave
 
     def apply(self, statistics: Statistics, plan: Plan) -> Plan:
-        return equalization(statistics.model, statistics, plan, self.reach)
+        return equalization(statistics.model, statistics, plan, self.reach, self.weight_noise)
 
     def alternatives(self) -> list[Method]:
-        return [EqualizeChannels(reach=1), EqualizeChannels(reach=0.5)]
+        return [replace(self, reach=1), replace(self, reach=0.5)]
+
+    @classmethod
+    def with_settings_for(cls, demands: Demands) -> Self:
+        is_refitted = RefitWeights.is_wanted(demands) and not RefitWeights.is_disabled(demands)
+        has_room = is_refitted and not demands.weights_limit_accuracy
+        return cls(weight_noise=_LEFT_BY_REFIT if has_room else 1)
 
 
 def equalization(
-    model: FloatModel, statistics: Statistics, plan: Plan, reach: float = _REACH
+    model: FloatModel,
+    statistics: Statistics,
+    plan: Plan,
+    reach: float = _REACH,
+    weight_noise: float = 1,
 ) -> Plan:
     """A channel takes at most its headroom to the power `reach`; the rest is for unseen samples.
 
@@ -73,7 +88,9 @@ def equalization(
     for lookup in (op for op in classes.sources if isinstance(op, ops.Gather)):
         extremes[lookup.result.name] = Extremes.of(np.asarray(ops.constant(lookup.operands[0])))
     most = _headroom(classes, plan, extremes, statistics, reach) ** reach
-    factors = _balance(classes, plan, statistics.importance, most.clip(1, _LARGEST_FACTOR))
+    factors = _balance(
+        classes, plan, statistics.importance, most.clip(1, _LARGEST_FACTOR), weight_noise
+    )
     scaled = {value.name: factors[each].astype(np.float32) for value, each in classes.of.items()}
     scaled = {name: each for name, each in scaled.items() if (each > 1).any()}
     if not scaled:
@@ -180,7 +197,9 @@ def _extremes_of(
     return Extremes(np.nan_to_num(low[own], nan=-np.inf), np.nan_to_num(high[own], nan=np.inf))
 
 
-def _balance(classes: ChannelClasses, plan: Plan, importance: Importance, most: Array) -> Array:
+def _balance(
+    classes: ChannelClasses, plan: Plan, importance: Importance, most: Array, weight_noise: float
+) -> Array:
     """The output error is a / s² + b s², which is least where s is the fourth root of a / b.
 
     The readers' steps move with the factors, so a and b do, and each round goes part of the way.
@@ -200,7 +219,7 @@ def _balance(classes: ChannelClasses, plan: Plan, importance: Importance, most: 
     ]
     factors = np.ones(classes.count)
     for _ in range(_ROUNDS):
-        falling, rising = from_rounding.copy(), np.zeros(classes.count)
+        falling, rising = from_rounding / weight_noise, np.zeros(classes.count)
         for inputs, reader in readers:
             by_steps, by_inputs = reader.errors(factors[inputs])
             np.add.at(falling, inputs, by_steps)

@@ -26,7 +26,7 @@ class RowPicker:
     def pick(self, layer: ops.Weighted, x: Array, seed: int = 0) -> Array:
         """One sample's share, as [group, row, tap]. The same seed picks the same places."""
         taps, groups = _taps(layer), _groups(layer)
-        wanted = -(-min(self.most_rows, 400 + 40 * taps) // self.samples)
+        wanted = -(-self.most_rows // self.samples)
         view = (
             layer.windows(x, layer.weights.shape[1:-1]) if isinstance(layer, ops.Conv) else x[None]
         )
