@@ -24,6 +24,12 @@ def for_watching(workers: Workers, graph: Graph, watched: Collection[Value] = ()
     return _within_memory(workers, graph, kept + _LIVE_AT_ONCE * largest)
 
 
+def for_verifying(workers: Workers, graph: Graph) -> Workers:
+    """The source's file and the artifact's kernels take two copies of the weights from the room."""
+    largest = max(_activation_bytes(graph), default=0)
+    return _within_memory(workers, graph, _LIVE_AT_ONCE * largest, copies_held=2)
+
+
 def for_recording(workers: Workers, graph: Graph) -> Workers:
     """A thread holds every activation, in its runtime and in a copy."""
     return _within_memory(workers, graph, 2 * sum(_activation_bytes(graph)))
@@ -33,7 +39,10 @@ def _activation_bytes(graph: Graph) -> list[int]:
     return [v.type.real.nbytes for v in graph.values() if not isinstance(v.op, ops.Const)]
 
 
-def _within_memory(workers: Workers, graph: Graph, activations: int) -> Workers:
+def _within_memory(
+    workers: Workers, graph: Graph, activations: int, copies_held: int = 0
+) -> Workers:
     """Each thread's runtime also packs a copy of the weights."""
     weights = sum(op.result.type.real.nbytes for op in graph.walk() if isinstance(op, ops.Const))
-    return workers.at_most(max((_BYTES_FOR_THREADS + weights) // (activations + weights + 1), 1))
+    room = _BYTES_FOR_THREADS + (1 - copies_held) * weights
+    return workers.at_most(max(room // (activations + weights + 1), 1))

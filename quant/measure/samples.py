@@ -48,6 +48,9 @@ class Subset:
     def without(self, rows: Collection[int]) -> "Subset":
         return replace(self, rows=tuple(row for row in self.rows if row not in rows))
 
+    def within(self, other: "Subset") -> "Subset":
+        return self.without(set(self.rows) - set(other.rows))
+
     def in_order(self) -> "Subset":
         return Subset(self.source, tuple(sorted(self.rows)), self.states)
 

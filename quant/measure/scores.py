@@ -16,6 +16,8 @@ LEAST_FOR_A_SHARE = 30  # samples; from fewer, a percentage's interval is over 3
 GOOD_AGREEMENT = 90  # percent of the samples, on which a classifier keeps its class
 _LEAST_SPREAD = 1.0  # of the noise; a handful that happen to agree prove little
 _UNLIKE_POWER = 16  # a part with a quarter of another's size has two bits fewer
+# Widening a large output takes longer than its sum. Under that total, squares may have underflowed.
+_LARGE, _LEAST_IN_FLOAT32 = 1 << 16, 1e-20
 
 
 def decibels(signal: Array | float, noise: Array | float) -> Array:
@@ -24,6 +26,10 @@ def decibels(signal: Array | float, noise: Array | float) -> Array:
 
 
 def energy(x: Array) -> float:
+    if x.dtype == np.float32 and x.size > _LARGE:
+        with np.errstate(over="ignore"):
+            if _LEAST_IN_FLOAT32 < (total := float(np.vdot(x, x))) < math.inf:
+                return total
     flat = x.reshape(-1).astype(np.float64, copy=False)
     total = float(flat @ flat)
     if math.isfinite(total):
@@ -95,6 +101,13 @@ def unlike_parts(columns: Sequence[Column], energies: Array) -> Array:
     )
 
 
+def _error(truth: Array, found: Array) -> Array:
+    """Integers and truth values are widened, as their own types would wrap around."""
+    dtype = np.result_type(truth, found, np.float32)
+    with np.errstate(over="ignore"):
+        return np.asarray(np.subtract(truth, found.reshape(truth.shape), dtype=dtype))
+
+
 @dataclass(frozen=True)
 class Comparison:
     """Of one sample: for each column its energy and its error's, and both top classes."""
@@ -107,10 +120,7 @@ class Comparison:
     def of(
         cls, truth: Mapping[str, Array], found: Mapping[str, Array], columns: Sequence[Column]
     ) -> "Comparison":
-        errors = {
-            k: np.subtract(truth[k], found[k].reshape(truth[k].shape), dtype=float)
-            for k in {column.output for column in columns}
-        }
+        errors = {k: _error(truth[k], found[k]) for k in {column.output for column in columns}}
         signal, noise = ([energy(column.of(x)) for column in columns] for x in (truth, errors))
         first = columns[0].output
         return cls(signal, noise, (top_class(truth[first]), top_class(found[first])))

@@ -161,6 +161,17 @@ def test_a_stream_is_judged_on_its_last_steps(tmp_path):
     assert first.report["verification"]["unseen_samples"] == 32
 
 
+def test_the_search_meets_the_quiet_end_of_a_long_stream(tmp_path):
+    file, rng = LiteFile(), np.random.default_rng(0)
+    x, state = file.input("x", (1, 4)), file.input("state", (1, 4))
+    after = file.op("ADD", file.op("MUL", state, [0.2], shape=(1, 4)), x, name="next", shape=(1, 4))
+    path = file.save(tmp_path / "m", dense(file, after, rng.normal(size=(3, 4)), name="y"), after)
+    steps = rng.normal(size=(1600, 4)).astype("float32")
+    steps[450:] *= 0.02
+    result = tosaq.quantize(path, steps, {"states": [STATE]})
+    assert applied(result) and result.report["verdict"]["grade"] == "good"
+
+
 def test_samples_too_few_to_split_give_no_grade(tmp_path):
     result = tosaq.quantize(network(tmp_path / "m", np.random.default_rng(0)), draw(5, 1))
     assert result.report["verification"]["unseen_samples"] == 0

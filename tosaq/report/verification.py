@@ -10,8 +10,10 @@ import numpy as np
 
 from ir.types import Array
 from quant.measure.fidelity import Fidelity, Gauge, Reading
+from quant.measure.memory import for_verifying
 from quant.measure.samples import Subset, fed_names
 from quant.measure.scores import Comparison, Scores
+from quant.measure.workers import Workers
 from tosaq.compile.compiler import Built
 from tosaq.compile.job import Job
 from tosaq.compile.samples import JobSamples
@@ -43,6 +45,10 @@ class Verifier:
         return self.data.splits.verdict
 
     @cached_property
+    def _workers(self) -> Workers:
+        return for_verifying(self.job.workers, self.data.source.graph)
+
+    @cached_property
     def _reference(self) -> Reference:
         job = self.job
         return Reference(self.data.source, self.samples, job.warn, job.backend.runs_on_litert)
@@ -57,7 +63,7 @@ class Verifier:
             reading = gauge.read(wanted, found, samples.source, row)
             return Comparison.of(wanted, found, gauge.columns), reading
 
-        rows = compare_on(samples, artifact, compare, self.job.workers, "verify")
+        rows = compare_on(samples, artifact, compare, self._workers, "verify")
         known = None if labels is None else labels[list(samples.rows)]
         return Judgement(
             Scores(gauge.columns, [row[0] for row in rows], known),
@@ -84,7 +90,7 @@ class Verifier:
         with ThreadPoolExecutor(1) as beside:  # Arm's model works in a process of its own
             first, is_integer = samples.source[samples.rows[0]], built.context.candidate.is_integer
             confirmed = beside.submit(confirm, built.tosa, first, is_integer)
-            if self.data.workers.threads() == 1:  # there is no core, or no memory, for both
+            if self._workers.threads() == 1:  # there is no core, or no memory, for both
                 confirmed.result()
             if is_own_import := section["reference"] == IMPORTED_GRAPH:
                 section["import_check"] = self._check_import()

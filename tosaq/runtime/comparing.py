@@ -3,6 +3,8 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import TypeVar
 
+import numpy as np
+
 from ir.types import Array
 from quant.measure.samples import Subset
 from quant.measure.workers import Workers
@@ -48,3 +50,30 @@ def compare_on(
         found += batch
         workers.progress(stage, len(found), len(samples))
     return found
+
+
+def compare_in_stretches(
+    stream: Subset,
+    artifact: Artifact,
+    compare: Callable[[int, Arrays], Compared],
+    workers: Workers,
+    length: int,
+) -> list[Compared]:
+    """The same for a search, which cannot wait for a long stream. The samples are as prepared.
+
+    Its stretches of that length run side by side, each from the float model's state at its start.
+    """
+    wanted, last, found = set(stream.rows), max(stream.rows), dict[int, Compared]()
+    starts = sorted({row - row % length for row in wanted})
+    steps, carried = max(row % length for row in wanted) + 1, Arrays()
+    for step in range(steps):
+        rows = [min(start + step, last) for start in starts]
+        columns = zip(*map(stream.read, rows), strict=True)
+        reals = dict(zip(artifact.inputs, map(np.stack, columns), strict=True))
+        outputs = artifact.step(reals | carried, {})[0]
+        carried = {each["input"]: outputs[each["output"]] for each in artifact.ports["states"]}
+        for place, start in enumerate(starts):
+            if (row := start + step) in wanted:
+                found[row] = compare(row, {name: x[place, ...] for name, x in outputs.items()})
+        workers.progress("try", step + 1, steps)
+    return [found[row] for row in stream.rows]

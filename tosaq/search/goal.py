@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
@@ -107,8 +107,7 @@ class GoalObjective:
 
     @cached_property
     def _unseen(self) -> Subset:
-        select = set(self.judge.compiler.samples.splits.select.rows)
-        return replace(self._samples, rows=tuple(r for r in self._samples.rows if r in select))
+        return self._samples.within(self.judge.compiler.samples.splits.select)
 
     @cached_property
     def _errors(self) -> float:

@@ -2,6 +2,9 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import groupby
+
+import numpy as np
 
 from quant.float_model import logits_of, results_of
 from quant.measure.cost import Cost
@@ -13,10 +16,11 @@ from quant.measure.scores import Column, Comparison, Scores, columns_of, softene
 from tosaq.compile.candidate import Candidate
 from tosaq.compile.compiler import Compiler, logits_name
 from tosaq.runtime.artifact import Arrays
-from tosaq.runtime.comparing import compare_on
+from tosaq.runtime.comparing import compare_in_stretches, compare_on
 
 _LEAST_SAMPLES, _MOST_SAMPLES = 8, 400  # bounds on time and memory, and not tuned
 _LEAST_STREAM = 64  # steps, for errors to build up in a state
+_SECONDS_OF_A_STRETCH = 0.6  # by the cost model
 
 
 @dataclass(frozen=True)
@@ -41,9 +45,24 @@ class Judge:
         splits = self.compiler.samples.splits
         among = self.compiler.samples.as_prepared(splits.select if only_select else splits.searched)
         count = min(self._cost.samples_in(seconds, _LEAST_SAMPLES), _MOST_SAMPLES)
-        if among.states:  # a stream is run from its start, so early rows are the cheap ones
-            return among.in_order().first(max(count, _LEAST_STREAM))
-        return among.first(count)
+        return self._stretches_of(among, count) if among.states else among.first(count)
+
+    def _stretches_of(self, stream: Subset, count: int) -> Subset:
+        """From its start to its end, as a recording may fall silent or get loud only late.
+
+        They run as one batch, which costs little more than one where Python's calls take the time.
+        """
+        stretches = [
+            list(rows)[: max(count, _LEAST_STREAM)]
+            for _, rows in groupby(sorted(stream.rows), lambda row: row // self._stretch)
+        ]
+        most = 2 if self._cost.is_parallel else max(_MOST_SAMPLES // self._stretch, 2)
+        places = np.linspace(0, len(stretches) - 1, min(most, len(stretches))).round().astype(int)
+        return replace(stream, rows=tuple(row for place in places for row in stretches[place]))
+
+    @cached_property
+    def _stretch(self) -> int:
+        return min(self._cost.samples_in(_SECONDS_OF_A_STRETCH, _LEAST_STREAM), _MOST_SAMPLES)
 
     def scores(self, candidate: Candidate, samples: Subset) -> Scores:
         splits, labels = self.compiler.samples.splits, None
@@ -75,7 +94,10 @@ class Judge:
         if missing:
             built = self.compiler.build(replace(candidate, exposes_logits=True))
             artifact, workers = built.model.for_prepared_samples(), self.compiler.samples.workers
-            rows = compare_on(missing, artifact, compare, workers, "try")
+            if artifact.initial_state:
+                rows = compare_in_stretches(missing, artifact, compare, workers, self._stretch)
+            else:
+                rows = compare_on(missing, artifact, compare, workers, "try")
             known.update(zip(missing.rows, rows, strict=True))
         return [known[row] for row in samples.rows]
 

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from ir.errors import TosaqError
 from ir.printer import print_graph
 from quant.effort import recipe_for
 from quant.measure.fidelity import GOOD_DB
@@ -13,7 +12,7 @@ from quant.plan.precision import changes_widths
 from tosaq.backends.costs import KINDS
 from tosaq.compile.candidate import Candidate
 from tosaq.compile.compiler import Compiler
-from tosaq.search.usability import Usability
+from tosaq.search.usability import Usability, unless_the_target_refuses
 from tosaq.search.widening import not_widened, widen_until
 
 _WORTH_A_CHANGE_DB = 1  # where the grade stays out of reach
@@ -73,12 +72,9 @@ class RemedySearch:
         if not (self.has_goal or (is_sound and usability.is_graded_good(found))):
             found, remedies = self._with_costly_ones(found, remedies)
         found, remedies = self._without_the_needless(found, remedies)
-        try:
+        with unless_the_target_refuses():  # its own compiler may refuse what we could lower
             return found, [self._measured(found, remedy) for remedy in remedies]
-        except TosaqError as error:  # the target's own compiler refuses what we could lower
-            if error.code != "unsupported_on_target":
-                raise
-            return start, []
+        return start, []
 
     def _glitches(self, candidate: Candidate) -> Iterator[Tried]:
         statistics = self.compiler.statistics(candidate)
@@ -124,14 +120,10 @@ class RemedySearch:
             yield tried, Remedy("widen-states", detail, lambda c: c.with_widths(wide_states=False))
 
     def _changes_the_graph(self, old: Candidate, new: Candidate) -> bool:
-        try:
-            return print_graph(self.compiler.prepared(new)) != print_graph(
-                self.compiler.prepared(old)
-            )
-        except TosaqError as error:
-            if error.code != "unsupported_on_target":
-                raise
-            return False
+        prepared = self.compiler.prepared
+        with unless_the_target_refuses():
+            return print_graph(prepared(new)) != print_graph(prepared(old))
+        return False
 
     def _changes_widths(self, old: Candidate, new: Candidate) -> bool:
         compiler = self.compiler

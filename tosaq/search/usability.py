@@ -1,6 +1,8 @@
 """Whether the verdict would call a candidate good, with a margin for the luck of its samples."""
 
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -10,6 +12,7 @@ from quant.measure.fidelity import GOOD_DB, Fidelity, Figure
 from quant.measure.samples import Subset
 from quant.measure.scores import GOOD_AGREEMENT, LEAST_FOR_A_SHARE, ONE_SIDED
 from tosaq.compile.candidate import Candidate
+from tosaq.data.splits import LEAST_FOR_A_GRADE
 from tosaq.search.judge import Judge
 
 _SECONDS_AT_A_GLANCE, _SECONDS_OF_A_TRIAL = 0.1, 0.6  # by the cost model
@@ -18,6 +21,16 @@ _SEEN_SAMPLES_FLATTER_DB = 0.5
 _SEARCH_FLATTERS_DB = 2  # it stops just where these samples no longer saturate, and others will
 _MOST_LUCK_DB = 2  # to insure against more would cost int16 layers that most models do not need
 _PORTS_PART_DB = 5  # a port's rounding that lies this near a column's error is a third of it
+
+
+@contextmanager
+def unless_the_target_refuses() -> Iterator[None]:
+    """A candidate that the target refuses is simply no remedy."""
+    try:
+        yield
+    except TosaqError as error:
+        if error.code != "unsupported_on_target":
+            raise
 
 
 @dataclass(frozen=True)
@@ -55,14 +68,10 @@ class Usability:
         return spare >= self._margin(candidate, samples) and self._agrees(candidate, samples)
 
     def closeness(self, candidate: Candidate) -> float:
-        """A candidate that the target refuses is simply no remedy."""
         if candidate not in self._unbuildable:
-            try:
+            with unless_the_target_refuses():
                 return self.lowest(candidate, self.samples_for(candidate)).sqnr_db
-            except TosaqError as error:
-                if error.code != "unsupported_on_target":
-                    raise
-                self._unbuildable.add(candidate)
+            self._unbuildable.add(candidate)
         return -math.inf
 
     def fidelity(self, candidate: Candidate) -> Fidelity:
@@ -90,6 +99,10 @@ class Usability:
     def _figures(self, candidate: Candidate, samples: Subset) -> list[Figure]:
         """The grade leaves padding out, but a caller may pool over it, so it is cared for too."""
         found = self.judge.fidelity(candidate, samples).figures
+        if samples.states:  # the verdict reads a stream's end alone, which may be its quiet part
+            late = samples.within(self.judge.compiler.samples.splits.select)
+            if LEAST_FOR_A_GRADE <= len(late) < len(samples):
+                found = [*found, *self.judge.fidelity(candidate, late).figures]
         if not self.judge.gauge.mask:
             return found
         scores = self.judge.scores(candidate, samples)
