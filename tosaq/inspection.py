@@ -65,7 +65,7 @@ def inspect_model(
     registry().check_states(options.passes)
     with tempfile.TemporaryDirectory(dir=scratch) as folder:
         job = Job(options, limits or Limits())
-        path, found = locate_model(model, Path(folder), job.limits), Inspection("")
+        path, found = locate_model(model, Path(folder), job.limits, job.warn), Inspection("")
 
         class Watched(ImportRequest):
             def choose_signature(self, offered: Sequence[str]) -> str:

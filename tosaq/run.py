@@ -72,7 +72,7 @@ def quantize(
             own_goal=goal,
             reporter=Reporter(on_event),
         )
-        path = locate_model(model, Path(folder), bounds)
+        path = locate_model(model, Path(folder), bounds, job.warn)
         return _run(Stages(job, open_model(path, job.request, Path(folder))))
 
 

@@ -5,6 +5,7 @@ import re
 from pathlib import Path
 
 from ir.errors import TosaqError
+from ir.importers.request import Warn
 from ir.limits import Limits
 from tosaq.data.archives import GIT_LFS, as_path, head_of, is_archive, unpack, walk
 from tosaq.formats import format_of
@@ -29,16 +30,21 @@ _TELLTALE_FILES = {
 }
 
 
-def locate_model(source: str | os.PathLike[str] | bytes, scratch: Path, limits: Limits) -> Path:
+def locate_model(
+    source: str | os.PathLike[str] | bytes,
+    scratch: Path,
+    limits: Limits,
+    warn: Warn = lambda code, detail, layer: None,
+) -> Path:
     """The file or folder that one of the formats recognizes."""
     path = as_path(source, "model", scratch)
     if path.is_dir():
-        return _search(path, "folder")
+        return _search(path, "folder", warn)
     if format_of(path):
         return path
     head = head_of(path)
     if is_archive(head):
-        return _search(unpack(path, "model", scratch, limits), "archive")
+        return _search(unpack(path, "model", scratch, limits), "archive", warn)
     if not head:
         raise TosaqError("invalid_model", f"The model file is empty. {_EXPECTED}")
     _refuse_other_format("The model", head)
@@ -56,7 +62,7 @@ def _yields_to_others(path: Path) -> bool:
     return kind is not None and kind.yields_to_others
 
 
-def _search(root: Path, container: str) -> Path:
+def _search(root: Path, container: str, warn: Warn) -> Path:
     def name(path: Path) -> str:
         return repr(str(path.relative_to(root)))
 
@@ -66,7 +72,8 @@ def _search(root: Path, container: str) -> Path:
         models = [root]
     others = [file for file in files if not any(map(file.is_relative_to, models))]
     models += filter(format_of, others)
-    models = [model for model in models if not _yields_to_others(model)] or models
+    yielding = list(filter(_yields_to_others, models))
+    models = [model for model in models if model not in yielding] or models
     if len(models) > 1:
         raise TosaqError(
             "invalid_model",
@@ -79,6 +86,11 @@ def _search(root: Path, container: str) -> Path:
             is_needed = file == model / "saved_model.pb" or file.parent == model / "variables"
             if is_needed and head_of(file).startswith(GIT_LFS):
                 raise TosaqError("unsupported_format", f"{name(file)} is {_POINTER}")
+        if left_out := [name(each) for each in yielding[:8] if each != model]:
+            detail = (
+                f"The model is {name(model)}. These others are left out: {', '.join(left_out)}."
+            )
+            warn("files_left_out", f"{detail} To convert one of them, send it alone.", None)
         return model
     for file in files:
         if file.name in _TELLTALE_FILES:

@@ -99,6 +99,13 @@ def test_a_compressed_tflite_is_unpacked_within_the_limit(packing, tmp_path):
     assert refusal(packing.compress(TFLITE), tmp_path, unpacked_bytes=9).code == "limit_exceeded"
 
 
+def test_a_model_that_yields_to_another_is_named(tmp_path):
+    notes, upload = [], zipped({"old.tflite": TFLITE, "new.h5": H5})
+    found = locate_model(upload, tmp_path, Limits(), lambda *note: notes.append(note))
+    ((code, detail, _),) = notes
+    assert (found.name, code) == ("old.tflite", "files_left_out") and "out: 'new.h5'" in detail
+
+
 def test_a_link_to_a_version_is_no_second_model(tmp_path):
     zipfile.ZipFile(io.BytesIO(zipped(under("name/7/")))).extractall(tmp_path)
     (tmp_path / "name/0 latest").symlink_to("7")
