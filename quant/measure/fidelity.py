@@ -13,10 +13,10 @@ from typing import Literal
 import numpy as np
 
 from ir import ops
-from ir.evaluator import evaluate_op
 from ir.graph import Graph, Op
 from ir.types import Array
 from quant.float_model import results_of
+from quant.measure.gates import is_gate
 from quant.measure.parts import made_by, parts_of
 from quant.measure.samples import Sample, fed_names
 from quant.measure.scores import Column, columns_of, decibels, energy, unlike_parts
@@ -31,7 +31,6 @@ _RAISED = 0.1  # a probability's errors count against this size, where it is or 
 _MOST_NAMED_COLUMNS = 32  # more are one vector in one unit, such as an embedding
 _MOST_COLUMNS, _MOST_ROWS = 2048, 4096  # of one sample, to bound time and memory
 _CONSTANT = 1e-6  # of a column's size: float32's own rounding varies about as much
-_FAR = 1e4  # a logit at which every sigmoid has levelled off
 _LEAST_ROWS = 3  # for a spread
 
 
@@ -144,13 +143,7 @@ def _finite(output: Array) -> Array:
 
 
 def _gives_probabilities(op: Op | None) -> bool:
-    """A softmax, or any function that levels off at 0 and at 1."""
-    if not (isinstance(op, ops.Pointwise) and op.operands[0].type.is_real):
-        return isinstance(op, ops.Softmax)
-    with np.errstate(all="ignore"):
-        channels = op.result.shape[-1:]  # a trained range may differ from one to the next
-        ends = [evaluate_op(op, [np.full(channels, x, np.float32)]) for x in (-_FAR, _FAR)]
-    return bool(np.allclose(np.sort(ends, 0).T, (0, 1), atol=1e-3))
+    return isinstance(op, ops.Softmax) or is_gate(op)
 
 
 def _padding_masks(graph: Graph) -> Iterator[str]:

@@ -11,6 +11,7 @@ from ir.errors import TosaqError
 from ir.graph import Graph
 from ir.types import Array
 from quant.measure.cost import Cost
+from quant.measure.gates import blend_limits
 from quant.measure.runner import Runner
 from quant.measure.samples import Subset, with_states
 from quant.measure.scores import relative_difference
@@ -95,7 +96,8 @@ def _far_enough(stream: _Stream, ends: list[States], growing: States, steps: int
     """
     last, rng = ends[-1], np.random.default_rng(0)
     late = {i: (last[i] - ends[-2][i]) * is_growing for i, is_growing in growing.items()}
-    to_come = {i: np.where(x, np.inf, 0) for i, x in late.items()}  # in times of `late`
+    samples = [stream.source[row] for row in stream.rows[:_COMPARED_STEPS]]
+    directions = {i: np.sign(x) for i, x in late.items()}
 
     def ahead(leap: float) -> States:
         moved = dict(last)
@@ -106,7 +108,9 @@ def _far_enough(stream: _Stream, ends: list[States], growing: States, steps: int
         return moved
 
     with np.errstate(all="ignore"):
-        # A gated cell's unit may grow as steadily as a sum, but it turns back when it is pushed on.
+        limits = blend_limits(stream.graph, samples, stream.links, last, directions)
+        to_come = {i: np.where(x, limits[i] / abs(x), 0) for i, x in late.items()}  # in `late`s
+        # A slow average grows as steadily as a sum, but it turns back when it is pushed on.
         unpushed = stream.lap(last, _COMPARED_STEPS)[0]
         for leap in (*_LEAPS, _FOREVER // 4, _FOREVER):
             pushed = stream.lap(ahead(leap), _COMPARED_STEPS)[0]
@@ -117,12 +121,13 @@ def _far_enough(stream: _Stream, ends: list[States], growing: States, steps: int
         earlier = [
             last | {i: np.where(x, end[i], last[i]) for i, x in late.items()} for end in ends
         ]
-        truth = stream.lap(farthest := ahead(_FOREVER), _COMPARED_STEPS)[1]
-        for states in [*earlier[1:], *map(ahead, _LEAPS)]:
+        endless = {i: np.isinf(x) for i, x in to_come.items()}
+        farthest, *nearer = map(ahead, (_FOREVER, *_LEAPS))
+        bounded = last | {i: np.where(x, nearer[-1][i], farthest[i]) for i, x in endless.items()}
+        truth = stream.lap(farthest, _COMPARED_STEPS)[1]
+        for states in [*earlier[1:], *nearer, bounded]:
             if relative_difference(truth, stream.lap(states, _COMPARED_STEPS)[1]) < _ALIKE:
                 return states
-    if not _any(endless := {i: np.isinf(x) for i, x in to_come.items()}):
-        return farthest
     position = max(endless, key=lambda i: endless[i].mean())
     maker = stream.graph.body.outputs[stream.links[position]].op
     raise TosaqError(
@@ -149,5 +154,5 @@ def _turning_point(unpushed: Array, pushed: Array, pace: Array) -> Array:
     growth = abs(pace) * (len(pushed) - 1 - middle)
     in_balance = lead[middle] * growth / (lead[middle] - lead[-1])
     at_rest = lead[-1] + abs(pace) * len(pushed)  # it has forgotten the push, or met a clamp
-    found = [is_pulled_from(middle), is_pulled_from(0)]
+    found = [is_pulled_from(middle), is_pulled_from(0) | (abs(lead[middle]) < lead[0] / 2)]
     return np.select(found, [in_balance, at_rest], np.inf).clip(0)

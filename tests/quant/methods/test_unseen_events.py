@@ -198,12 +198,22 @@ def test_a_gated_cell_that_is_still_gathering_speed_is_not_refused():
 
 def test_a_gated_cell_whose_gate_shuts_when_it_is_pushed_is_not_refused():
     def update(b, x, state):
-        gate = b.emit(ops.Sigmoid(), b.add(b.mul(state, -1.0), b.add(b.mul(x, 0.5), -8.0)))
+        gate = b.emit(
+            ops.Sigmoid(), b.add(b.mul(b.mul(state, state), -9.0), b.add(b.mul(x, 0.5), -8.0))
+        )
         return b.add(state, b.mul(gate, b.sub(b.emit(ops.Tanh(), x), state)))
 
     loudness = np.linspace(1, 3, 30)[:, None, None]
     shipped = Shipped(stream(update), normal(30, 4, mean=1, spread=0.1) * loudness)
     assert 1.6 < shipped.outputs[0].real_range[1] < 8  # it ends near 1, and the head doubles that
+
+
+def test_a_sum_behind_a_gate_that_never_opens_is_refused():
+    def update(b, x, state):
+        return b.add(b.mul(state, b.emit(ops.Sigmoid(), b.add(x, 40.0))), x)
+
+    with pytest.raises(TosaqError, match="grows without bound"):
+        Shipped(stream(update), normal(50, 4, mean=0.2))
 
 
 def test_a_sum_that_is_clipped_far_beyond_the_samples_reaches_its_clip():
