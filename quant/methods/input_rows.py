@@ -36,7 +36,8 @@ class RowPicker:
         places = rng.choice(count, min(wanted, count), replace=False)
         picked = view[np.unravel_index(places, positions)]
         grouped = picked.reshape(len(places), -1, groups, layer.weights.shape[-1])
-        return grouped.transpose(2, 0, 1, 3).reshape(groups, len(places), taps)
+        # Turned now, while it fits the cache.
+        return np.ascontiguousarray(grouped.transpose(2, 0, 1, 3)).reshape(groups, -1, taps)
 
 
 def _taps(layer: ops.Weighted) -> int:
