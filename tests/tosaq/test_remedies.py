@@ -6,6 +6,7 @@ import pytest
 import tosaq
 from tests.tflite_files import LiteFile, options, run_on_litert
 from tests.tosaq.models import STATE, dense, images, leaky_integrator, on_reference_model, warned
+from tosaq.report.advice import Adviser
 from tosaq.search.judge import Judge
 
 RELU = options("FullyConnected", fusedActivationFunction=1)
@@ -170,6 +171,16 @@ def test_the_search_meets_the_quiet_end_of_a_long_stream(tmp_path):
     steps[450:] *= 0.02
     result = tosaq.quantize(path, steps, {"states": [STATE]})
     assert applied(result) and result.report["verdict"]["grade"] == "good"
+
+
+def test_quiet_samples_that_only_the_verdict_meets_are_named_as_the_cause(tmp_path, monkeypatch):
+    monkeypatch.setattr(Adviser, "advice", lambda _: [])  # as for a model too large to run again
+    file, unseen = LiteFile(), draw(40, 2)
+    weights = np.random.default_rng(0).normal(size=(3, 8))
+    path = file.save(tmp_path / "m", dense(file, file.input("x", (1, 8)), weights, name="y"))
+    unseen[10:] *= 0.02
+    verdict = tosaq.quantize(path, draw(400, 1), evaluation=unseen).report["verdict"]
+    assert verdict["grade"] != "good" and "it is the quiet ones that lose" in verdict["detail"]
 
 
 def test_samples_too_few_to_split_give_no_grade(tmp_path):

@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from quant.measure.fidelity import GOOD_DB_BY_MEASURE, describe
+from quant.measure.fidelity import GOOD_DB, GOOD_DB_BY_MEASURE, describe
 from quant.measure.scores import GOOD_AGREEMENT
 from tosaq.data.splits import LEAST_FOR_A_GRADE
 from tosaq.formats.reference import IMPORTED_GRAPH
@@ -125,4 +125,11 @@ def _way_out(report: Report, advice: Sequence[Report]) -> str:
         return "This scheme applies no remedies, as the scheme auto would."
     details = {warning["code"]: warning["detail"] for warning in report["warnings"]}
     cause = next((details[c] for c in ("outlier_samples", "few_samples") if c in details), None)
+    found = report["verification"]
+    total = found["sqnr_db"][found["weakest"]["output"]]
+    if not cause and found["weakest"]["measure"] == "typical" and total >= GOOD_DB:
+        return (
+            f"All the samples together have {total:.1f} dB, so it is the quiet ones that lose, "
+            "such as a recording's pauses. If those matter, try the scheme int16x8."
+        )
     return cause or "Send more calibration samples, or see which layers the report blames."
