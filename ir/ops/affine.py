@@ -1,11 +1,12 @@
 """The bridge between a wide port with one scale and channels that each fill a narrow type."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from ir.ops.base import Fusing, require
-from ir.types import Array, TensorType
+from ir.types import Array, Order, TensorType
 
 # An int32 port's codes stay within this, so that their sums and differences cannot overflow.
 MOST_INT32_CODE = 2**30 - 1
@@ -28,28 +29,41 @@ class AffineSteps:
 
 
 class ChannelAffine(Fusing):
-    """x * gain + shift by channel of the last axis, rounded once. One number may serve for all."""
+    """x * gain + shift by channel, rounded once. One number may serve for all."""
 
     gains: tuple[float, ...]
     shifts: tuple[float, ...]
+    axis: int = -1  # counted from the end
+
+    def by_channel(self, numbers: Sequence[float] | Array) -> Array:
+        """In a shape that broadcasts along its axis."""
+        return np.reshape(numbers, (-1,) + (1,) * (-1 - self.axis))
+
+    def with_axes_in(self, order: Order) -> "ChannelAffine":
+        """The same op, for its operand transposed by that order."""
+        axis = order.index(self.axis + len(order)) - len(order)
+        return replace(self, axis=axis if len(self.gains) > 1 else -1)
 
     def infer(self, *operands: TensorType) -> TensorType:
         (x,) = operands
-        require(x.is_real and x.rank, f"it takes real tensors with an axis, not {x}")
-        fits = len(self.gains) == len(self.shifts) in (1, x.shape[-1])
+        require(
+            x.is_real and 0 < -self.axis <= x.rank, f"it takes real tensors with an axis, not {x}"
+        )
+        fits = len(self.gains) == len(self.shifts) in (1, x.shape[self.axis])
         require(fits, "its gains and shifts do not match its channels")
         return x.real
 
     def compute(self, *operands: Array) -> Array:
         """In float64, since the shift may cancel most of the product's digits."""
-        return np.asarray(operands[0] * np.array(self.gains) + self.shifts, np.float32)
+        gains, shifts = map(self.by_channel, (self.gains, self.shifts))
+        return np.asarray(operands[0] * gains + shifts, np.float32)
 
     def in_steps(self, x: TensorType, out: TensorType) -> AffineSteps:
         """The operand is first clipped to where the result saturates, so nothing overflows."""
-        factor = np.array(self.gains) * x.scale / out.scale
-        shift = np.array(self.shifts) / out.scale
+        factor = self.by_channel(self.gains) * x.scale / out.scale
+        shift = self.by_channel(self.shifts) / out.scale
         ends = np.clip(_steps_of(out), *np.divide(self.clamp or (-np.inf, np.inf), out.scale))
-        sources = (ends[:, None] - shift) / np.where(factor, factor, np.inf)
+        sources = np.subtract.outer(ends, shift) / np.where(factor, factor, np.inf)
         low = np.floor(sources.min(0)).clip(*_steps_of(x))
         high = np.ceil(sources.max(0)).clip(*_steps_of(x))
         centre = np.rint((low + high) / 2)

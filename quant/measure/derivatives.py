@@ -122,7 +122,7 @@ def _arithmetic(op: ops.Arithmetic, gradient: Array, _: Array, lhs: Array, rhs: 
 
 @_derive.register
 def _affine(op: ops.ChannelAffine, gradient: Array, _: Array, x: Array) -> Gradients:
-    return [gradient * np.array(op.gains, np.float32)]
+    return [gradient * op.by_channel(op.gains).astype(np.float32)]
 
 
 @_derive.register

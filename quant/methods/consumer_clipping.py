@@ -58,6 +58,6 @@ def _varying_part(op: Op, stored: TensorType, grid: Array) -> Bounds:
     ends = []
     for direction, far in ((1, -math.inf), (-1, math.inf)):
         xs, ys = grid[::direction], curve[::direction]
-        flat = int(np.argmin(np.abs(ys - ys[0]) <= tolerance))
+        flat = int(np.argmin(np.isclose(ys, ys[0], rtol=0, atol=tolerance)))
         ends.append(float(xs[flat - 1]) if flat > _GRID // 32 else far)
     return (ends[0], ends[1]) if ends[0] < ends[1] else (-math.inf, math.inf)

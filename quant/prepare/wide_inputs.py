@@ -9,22 +9,24 @@ import math
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from itertools import product
 
 import numpy as np
 
 from ir import ops
-from ir.builder import Builder
+from ir.builder import Builder, ints
 from ir.capabilities import Capabilities
 from ir.graph import Graph, Op, Value
 from ir.ops.affine import MOST_INT32_CODE
+from ir.rewrite import apply_rules, producer, rewrites
 from ir.types import Array, TensorType, quantized
 from quant.measure.runner import Runner
 from quant.measure.samples import Subset, fed_names
 from quant.measure.scores import relative_difference
 from quant.plan.exactness import compared_constant, values_to_round
-from quant.prepare.channel_scales import undo_standardization
 from quant.prepare.matching import scalar_constant
 from quant.prepare.prepare_lifting import prepare_lifting
+from quant.prepare.units.undoing import undo_standardization
 
 _POOR_SHARE = 1 / 4  # of a range: a channel that spans less loses two of int8's bits
 # A channel's own extremes rest on few values, so unseen ones pass them often. This costs one bit.
@@ -37,10 +39,11 @@ _MOST_DIFFERENCE = 1e-3  # the port rounds nothing yet, so only float32's cancel
 
 @dataclass(frozen=True)
 class _Input:
-    """A port, and the moves after which its channels are on the last axis."""
+    """A port, and the moves after which its channels are on `axis`."""
 
     graph: Graph
     position: int
+    axis: int = -1  # counted from the end
 
     @property
     def moves(self) -> list[Op]:
@@ -57,6 +60,13 @@ class _Input:
         return self.moves[-1].result if self.moves else self.graph.body.args[self.position]
 
     @property
+    def channel_axes(self) -> tuple[int, ...]:
+        """A layer reads the channels last, and arithmetic may read them first."""
+        x = self.value
+        meets_a_layer = any(isinstance(op, ops.Conv | ops.Pool) for op in x.uses)
+        return (-1,) if x.rank < 3 or meets_a_layer else (-1, 1 - x.rank)
+
+    @property
     def comparisons(self) -> dict[Op, float]:
         """Those with one number, and that number."""
         constants = {op: compared_constant(op) for op in self.value.uses}
@@ -71,7 +81,7 @@ class _Input:
             x = sample[self.position]
             for op in moves:
                 x = op.evaluate(x)
-            yield x.reshape(-1, x.shape[-1])
+            yield np.moveaxis(x, self.axis, -1).reshape(-1, x.shape[self.axis])
 
 
 def widen_inputs(graph: Graph, samples: Subset, capabilities: Capabilities) -> Counter[str]:
@@ -85,15 +95,26 @@ def widen_inputs(graph: Graph, samples: Subset, capabilities: Capabilities) -> C
         if port.comparisons and not capabilities.has_truth_values:
             continue  # there a comparison only works as a part of one table over the input
         sentinels = _sentinels(port, samples)
-        for ignored in [sentinels, []] if sentinels else [[]]:
-            trial = _Input(graph.clone(), port.position)
+        for ignored, axis in product([sentinels, []] if sentinels else [[]], port.channel_axes):
+            trial = _Input(graph.clone(), port.position, axis)
             type = _standardize(trial, samples, ignored)
             if type and (not ignored or _gives_the_same(port, trial.graph, samples, ignored)):
                 trial.graph.body.args[port.position].type = type
                 graph.restore(trial.graph)
                 counts[f"{type.dtype}_input"] += 1
                 break
-    return counts + prepare_lifting(graph) if counts else counts
+    if not counts:
+        return counts
+    return counts + apply_rules(graph, [narrow_before_transposing]) + prepare_lifting(graph)
+
+
+@rewrites(ops.ChannelAffine)
+def narrow_before_transposing(op: ops.ChannelAffine, b: Builder) -> Value | None:
+    """TFLite Micro transposes no int32, and an NPU moves fewer bytes so."""
+    if (move := producer(op.operands[0], ops.Transpose)) is None:
+        return None
+    back = ints(np.argsort(move.order))
+    return b.transpose(b.emit(op.with_axes_in(back), move.operands[0]), move.order)
 
 
 def _sentinels(port: _Input, samples: Subset) -> list[float]:
@@ -118,7 +139,7 @@ def _sentinels(port: _Input, samples: Subset) -> list[float]:
 def _standardize(port: _Input, samples: Subset, sentinels: list[float]) -> TensorType | None:
     """Rewrites the graph, and gives the type that the port needs. None where int8 will do."""
     x = port.value
-    low, high = np.full((2, x.shape[-1]), [[np.inf], [-np.inf]])
+    low, high = np.full((2, x.shape[port.axis]), [[np.inf], [-np.inf]])
     ends = [0.0]
     for rows in port.rows(samples):
         is_data = ~np.isin(rows, np.array(sentinels, np.float32))
@@ -146,10 +167,13 @@ def _standardize(port: _Input, samples: Subset, sentinels: list[float]) -> Tenso
     first = x.op.next if x.op else port.graph.body.first
     b = Builder(port.graph, first, port.graph.input_names[port.position])
     gains, shifts = tuple((1 / halves).tolist()), tuple((-centres / halves).tolist())
-    standard = b.emit(ops.ChannelAffine(gains, shifts, clamp=(-1, 1)), x)
+    narrowing = ops.ChannelAffine(gains, shifts, port.axis, clamp=(-1, 1))
+    standard = b.emit(narrowing, x)
     for op in readers:
         op.set_operands(standard if value is x else value for value in op.operands)
-    undo_standardization(port.graph, standard, halves, centres, b.layer)
+    undo_standardization(
+        port.graph, standard, narrowing.by_channel(halves), narrowing.by_channel(centres), b.layer
+    )
     return type.with_shape(port.graph.body.args[port.position].shape)
 
 

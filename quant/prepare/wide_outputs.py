@@ -12,7 +12,7 @@ import numpy as np
 from ir import ops
 from ir.builder import Builder
 from ir.graph import Graph, Op, Value
-from ir.rewrite import drop_dead_code
+from ir.rewrite import apply_rules, before_reshape, drop_dead_code, rewrites, sole_producer
 from ir.types import Array, Bounds, TensorType
 from quant.float_model import is_float_constant, results_of
 from quant.measure.extremes import Extremes, collect_min_max
@@ -60,7 +60,20 @@ def widen_outputs(graph: Graph, samples: Subset) -> Counter[str]:
     wide = [parts for parts in ports if _outgrows_int16(parts, seen)]
     for part in (part for parts in wide for part in parts):
         _spread(graph, part, seen[part.x.name])
-    return Counter(int32_output=len(wide)) + drop_dead_code(graph) if wide else Counter()
+    if not wide:
+        return Counter()
+    counts = Counter(int32_output=len(wide)) + drop_dead_code(graph)
+    return counts + apply_rules(graph, [widen_after_transposing])
+
+
+@rewrites(ops.Transpose)
+def widen_after_transposing(move: ops.Transpose, b: Builder) -> Value | None:
+    """TFLite Micro transposes no int32, and an NPU moves fewer bytes so."""
+    if (op := sole_producer(move.operands[0], ops.ChannelAffine)) is None:
+        return None
+    if before_reshape(op.operands[0]).type.quant:  # it narrows an input's port
+        return None
+    return b.emit(op.with_axes_in(move.order), b.transpose(op.operands[0], move.order))
 
 
 def _is_private(value: Value) -> bool:

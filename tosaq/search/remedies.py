@@ -108,6 +108,8 @@ class RemedySearch:
 
     def _inputs(self, candidate: Candidate) -> Iterator[Tried]:
         if self._changes_the_graph(candidate, tried := candidate.prepared_with(wide_inputs=True)):
+            # An input's units may now reach an output, which has to take them in.
+            tried = tried.prepared_with(wide_outputs=candidate.widths.wide_outputs)
             detail = "An input is wider than int8, and each of its channels is narrowed inside."
             yield (
                 tried,

@@ -35,12 +35,12 @@ def channel_affine(b: LiteBuilder, op: ops.ChannelAffine, xs: Tensors, out: Tens
 def _widened(b: LiteBuilder, op: ops.ChannelAffine, x: Tensor, out: TensorType) -> Tensor:
     """An int16 product first takes on the part of each factor that is not whole."""
     x = codes.widen(b, x)
-    factors = abs(np.array(op.gains)) * x.type.scale / out.scale
+    factors = abs(op.by_channel(op.gains)) * x.type.scale / out.scale
     shares = np.maximum(np.rint(factors / np.ceil(factors).clip(1) * INT16_MAX), 1)
     stored = constant(shares, quantized((), "int16", 1 / INT16_MAX))
     x = b.emit(ops.Mul(), x, stored, like=x.type)
-    gains = tuple((np.array(op.gains) * INT16_MAX / shares).tolist())
-    steps = ops.ChannelAffine(gains, op.shifts, clamp=op.clamp).in_steps(x.type, out)
+    gains = tuple((np.array(op.gains) * INT16_MAX / shares.ravel()).tolist())
+    steps = ops.ChannelAffine(gains, op.shifts, op.axis, clamp=op.clamp).in_steps(x.type, out)
     y = integer(b, "MUL", _from_centre(b, steps_of(b, x), steps), _whole(steps.factor))
     y = integer(b, "ADD", y, _whole(steps.base))
     if op.clamp:

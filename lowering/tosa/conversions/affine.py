@@ -15,8 +15,8 @@ _FRACTION_BITS = 8  # kept until a narrow result is rounded, so that it is round
 
 
 def on_floats(b: TosaBuilder, op: ops.ChannelAffine, xs: Operands, out: TensorType) -> Value:
-    product = b.mul(xs[0], np.array(op.gains))
-    return b.apply(ops.Add(clamp=op.clamp), product, np.array(op.shifts))
+    product = b.mul(xs[0], op.by_channel(op.gains))
+    return b.apply(ops.Add(clamp=op.clamp), product, op.by_channel(op.shifts))
 
 
 def on_codes(b: TosaBuilder, op: ops.ChannelAffine, xs: Operands, out: TensorType) -> Value:
