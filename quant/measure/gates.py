@@ -42,7 +42,7 @@ def blend_limits(
 
     def at_random(value: Value, x: Array) -> Array:
         if value in logits:
-            return rng.choice(np.array([-_FAR, _FAR], np.float32), x.shape)
+            return np.asarray(rng.choice(np.array([-_FAR, _FAR], np.float32), x.shape))
         return snap_to_type(value, x)
 
     pushes = {i: _PUSH * (1 + abs(states[i]).max()) for i in directions}
