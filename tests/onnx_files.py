@@ -16,7 +16,8 @@ onnxruntime.set_default_logger_severity(4)
 
 def model_of(text, opset=17, **weights):
     """`text` is `(inputs) => (outputs) { nodes }`. A tuple among the weights is a random shape."""
-    header = f'<ir_version: 10, opset_import: ["": {opset}, "own": 1, "com.microsoft": 1]>'
+    domains = f'"": {opset}, "own": 1, "com.microsoft": 1, "ai.onnx.ml": 1'
+    header = f"<ir_version: 10, opset_import: [{domains}]>"
     model, rng = onnx.parser.parse_model(f"{header} main {text}"), np.random.default_rng(0)
     for name, given in weights.items():
         data = rng.normal(0, 0.4, given) if isinstance(given, tuple) else np.asarray(given)

@@ -7,7 +7,7 @@ from typing import BinaryIO
 import numpy as np
 import onnx
 
-from ir.importers.onnx.file import Body, Operator
+from ir.importers.onnx.file import ZIP_MAP, Body, Operator
 from ir.importers.onnx.selection import Selection
 
 _FIRST_IR_VERSION = 4  # before it, weights had to be listed among the inputs
@@ -71,6 +71,8 @@ class _Writer:
 
     def _node(self, op: Operator) -> onnx.NodeProto:
         """A branch that was never taken, and so never checked, gives way to its sibling."""
+        if op.kind == ZIP_MAP:
+            return onnx.helper.make_node("Identity", op.inputs, op.outputs)
         node = onnx.NodeProto()
         node.CopyFrom(op.proto)
         self._clean(node.attribute)

@@ -11,6 +11,8 @@ from google.protobuf.message import DecodeError
 from ir.errors import TosaqError
 from ir.limits import Limits, past_limit
 
+# It names the columns of a table. They stay a table here, as TOSA has no dictionaries.
+ZIP_MAP = "ai.onnx.ml.ZipMap"
 FIRST_OPSET = 9
 _LARGEST_MESSAGE = 2**31 - 1  # protobuf's own limit
 

@@ -2,6 +2,7 @@
 
 from ir.errors import Unsupported
 from ir.importers.onnx.converters import (
+    classical,
     control,
     elementwise,
     indexing,
@@ -24,6 +25,7 @@ from ir.importers.onnx.tensors import Entry
 from ir.refusals import DRAWS_RANDOM_NUMBERS
 
 CONVERTERS: Table = {
+    **classical.CONVERTERS,
     **control.CONVERTERS,
     **elementwise.CONVERTERS,
     **indexing.CONVERTERS,
