@@ -47,11 +47,12 @@ class ChannelAffine(Fusing):
     def infer(self, *operands: TensorType) -> TensorType:
         (x,) = operands
         require(
-            x.is_real and 0 < -self.axis <= x.rank, f"it takes real tensors with an axis, not {x}"
+            (x.is_real or x.dtype == "int32") and 0 < -self.axis <= x.rank,
+            f"it takes reals or int32 with an axis, not {x}",
         )
         fits = len(self.gains) == len(self.shifts) in (1, x.shape[self.axis])
         require(fits, "its gains and shifts do not match its channels")
-        return x.real
+        return TensorType(x.shape)
 
     def compute(self, *operands: Array) -> Array:
         """In float64, since the shift may cancel most of the product's digits."""

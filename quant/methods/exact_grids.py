@@ -156,6 +156,9 @@ def _for_decisions(model: FloatModel, plan: Plan, group: ScaleGroup) -> ScaleGro
     if group.fixed or not group.elements:
         return group
     if any(map(exactness.rounds, users)):
+        makers = [model.values[name].op for name in group.names]
+        if group.is_interface or any(isinstance(op, ops.ChannelAffine) for op in makers):
+            group = replace(group, observed=_telling_range(group, users))  # ids beside reals
         # A port keeps the scheme's type for as long as that holds more than whole numbers.
         is_coarse = group.dtype == "int8" and (not group.is_interface or group.type.scale > 0.5)
         if is_coarse and _takes_int16(model, plan, group):

@@ -9,6 +9,7 @@ import math
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import product
 
 import numpy as np
@@ -18,13 +19,21 @@ from ir.builder import Builder, ints
 from ir.capabilities import Capabilities
 from ir.graph import Graph, Op, Value
 from ir.ops.affine import MOST_INT32_CODE
-from ir.rewrite import apply_rules, producer, rewrites
+from ir.rewrite import apply_rules, drop_dead_code, producer, rewrites
 from ir.types import Array, TensorType, quantized
 from quant.measure.runner import Runner
 from quant.measure.samples import Subset, fed_names
 from quant.measure.scores import relative_difference
-from quant.plan.exactness import compared_constant, values_to_round
+from quant.plan.exactness import compared_constant, largest_id, makes_integers, values_to_round
 from quant.prepare.matching import scalar_constant
+from quant.prepare.port_readers import (
+    compare_codes,
+    logarithms_of,
+    moves_after,
+    replay,
+    round_codes,
+    roundings_of,
+)
 from quant.prepare.prepare_lifting import prepare_lifting
 from quant.prepare.units.undoing import undo_standardization
 
@@ -39,25 +48,29 @@ _MOST_DIFFERENCE = 1e-3  # the port rounds nothing yet, so only float32's cancel
 
 @dataclass(frozen=True)
 class _Input:
-    """A port, and the moves after which its channels are on `axis`."""
+    """A port, and the reals called `name` that are moved or cast from it."""
 
     graph: Graph
     position: int
-    axis: int = -1  # counted from the end
+    name: str
+    axis: int = -1  # of its channels, counted from the end
 
-    @property
+    @cached_property
+    def value(self) -> Value:
+        return next(value for value in self.graph.values() if value.name == self.name)
+
+    @cached_property
     def moves(self) -> list[Op]:
-        found, value = list[Op](), self.graph.body.args[self.position]
-        while isinstance(op := value.sole_user, ops.Reshape | ops.Transpose):
-            found.append(op)
-            value = op.result
-        while found and isinstance(found[-1], ops.Reshape):
-            found.pop()
+        """With the cast, if there is one."""
+        found, value = list[Op](), self.value
+        while value.op:
+            found.insert(0, value.op)
+            value = value.op.operands[0]
         return found
 
     @property
-    def value(self) -> Value:
-        return self.moves[-1].result if self.moves else self.graph.body.args[self.position]
+    def holds_integers(self) -> bool:
+        return any(isinstance(op, ops.Cast) for op in self.moves)
 
     @property
     def channel_axes(self) -> tuple[int, ...]:
@@ -74,38 +87,62 @@ class _Input:
         same_shape = (op for op in numbers if op.result.shape == self.value.shape)
         return {op: number for op in same_shape if (number := numbers[op]) is not None}
 
-    def rows(self, samples: Subset) -> Iterator[Array]:
-        """Of each sample, [position, channel]."""
-        moves = self.moves
+    def arrays(self, samples: Subset) -> Iterator[Array]:
         for sample in samples:
             x = sample[self.position]
-            for op in moves:
+            for op in self.moves:
                 x = op.evaluate(x)
+            yield x
+
+    def rows(self, samples: Subset) -> Iterator[Array]:
+        """Of each sample, [position, channel]."""
+        for x in self.arrays(samples):
             yield np.moveaxis(x, self.axis, -1).reshape(-1, x.shape[self.axis])
 
 
 def widen_inputs(graph: Graph, samples: Subset, capabilities: Capabilities) -> Counter[str]:
     """Leaves alone an input that one int8 scale suits, and one of ids."""
     counts: Counter[str] = Counter()
-    for name in fed_names(graph) if samples else ():
-        port = _Input(graph, graph.input_names.index(name))
-        x = port.value
-        if x.type.dtype != "float32" or not x.rank or not x.uses or x in values_to_round(graph):
-            continue
-        if port.comparisons and not capabilities.has_truth_values:
-            continue  # there a comparison only works as a part of one table over the input
-        sentinels = _sentinels(port, samples)
-        for ignored, axis in product([sentinels, []] if sentinels else [[]], port.channel_axes):
-            trial = _Input(graph.clone(), port.position, axis)
-            type = _standardize(trial, samples, ignored)
-            if type and (not ignored or _gives_the_same(port, trial.graph, samples, ignored)):
-                trial.graph.body.args[port.position].type = type
-                graph.restore(trial.graph)
-                counts[f"{type.dtype}_input"] += 1
-                break
+    for position in map(graph.input_names.index, fed_names(graph) if samples else ()):
+        for name in _reals_of(graph.body.args[position]):
+            port = _Input(graph, position, name)
+            # Without truth values, a comparison only works as a part of one table over the input.
+            if capabilities.has_truth_values or not port.comparisons:
+                counts += _widen(port, samples)
     if not counts:
         return counts
     return counts + apply_rules(graph, [narrow_before_transposing]) + prepare_lifting(graph)
+
+
+def _reals_of(port: Value) -> list[str]:
+    """Where the model starts to compute with a port: after the moves that put its channels last."""
+    starts = [port]
+    if port.type == TensorType(port.shape, "int32"):
+        readers = (op for value, _ in moves_after(port) for op in value.uses)
+        starts = [op.result for op in readers if isinstance(op, ops.Cast)]
+    found = []
+    for last in starts:
+        value = last
+        while isinstance(op := value.sole_user, ops.Reshape | ops.Transpose):
+            value = op.result
+            last = value if isinstance(op, ops.Transpose) else last
+        if last.type.dtype == "float32" and last.rank and last.uses:
+            found.append(last.name)
+    return found
+
+
+def _widen(port: _Input, samples: Subset) -> Counter[str]:
+    sentinels = _sentinels(port, samples)
+    for ignored, axis in product([sentinels, []] if sentinels else [[]], port.channel_axes):
+        trial = replace(port, graph=port.graph.clone(), axis=axis)
+        type = _standardize(trial, samples, ignored)
+        if type and (not ignored or _gives_the_same(port, trial.graph, samples, ignored)):
+            if not port.holds_integers:
+                taken = trial.graph.body.args[port.position]
+                taken.type = type.with_shape(taken.shape)
+            port.graph.restore(trial.graph)
+            return Counter({f"{type.dtype}_input": 1})
+    return Counter()
 
 
 @rewrites(ops.ChannelAffine)
@@ -138,47 +175,71 @@ def _sentinels(port: _Input, samples: Subset) -> list[float]:
 
 def _standardize(port: _Input, samples: Subset, sentinels: list[float]) -> TensorType | None:
     """Rewrites the graph, and gives the type that the port needs. None where int8 will do."""
-    x = port.value
-    low, high = np.full((2, x.shape[port.axis]), [[np.inf], [-np.inf]])
+    x, graph, comparisons = port.value, port.graph, port.comparisons
+    logarithms = [each.within(port.arrays(samples)) for each in logarithms_of(x)]
+    wide_logarithms, roundings = list(filter(None, logarithms)), roundings_of(x)
+    centres, halves, is_poor = _units(port, samples, sentinels)
+    if not (is_poor or wide_logarithms):
+        return None
+    last_ids = [largest_id(op) for op in roundings if makes_integers(op)]  # unseen ones too
+    reach = max(
+        [float((abs(centres) + halves).max()), *last_ids, *(each.reach for each in wide_logarithms)]
+    )
+    marks = max(map(abs, [0, *sentinels, *comparisons.values()]))
+    type = _port_type(reach, marks, 0 if wide_logarithms or roundings else float(halves.min()))
+
+    readers = [op for op in x.uses if op not in comparisons and op not in roundings]
+    b = Builder(graph, x.op.next if x.op else graph.body.first, graph.input_names[port.position])
+    codes = x
+    if port.holds_integers:
+        if any(number % 1 for number in comparisons.values()):
+            return None
+        moves = (op for op in port.moves if not isinstance(op, ops.Cast))
+        codes, type = replay(moves, graph.body.args[port.position], b), quantized((), "int32", 1)
+    for op, number in comparisons.items():
+        at = Builder(graph, op, op.layer)
+        op.result.replace_with(compare_codes(at, op, x, codes, number, type.scale))
+    for op, path in roundings.items():
+        op.result.replace_with(round_codes(Builder(graph, op, op.layer), op, path, codes))
+    for each in wide_logarithms:
+        each.op.result.replace_with(each.build(Builder(graph, each.op, each.op.layer), codes))
+    gains, shifts = tuple((1 / halves).tolist()), tuple((-centres / halves).tolist())
+    narrowing = ops.ChannelAffine(gains, shifts, port.axis, clamp=(-1, 1))
+    standard = b.emit(narrowing, codes)
+    for op in readers:
+        op.set_operands(standard if value is x else value for value in op.operands)
+    drop_dead_code(graph)
+    if standard in values_to_round(graph):  # arithmetic leads from it to a rounding
+        return None
+    if is_read := bool(standard.uses):
+        undo_standardization(
+            graph, standard, *map(narrowing.by_channel, (halves, centres)), b.layer
+        )
+    return type if is_read or wide_logarithms else None
+
+
+def _units(port: _Input, samples: Subset, sentinels: list[float]) -> tuple[Array, Array, bool]:
+    """Each channel's centre and half its range, and whether one scale would serve any poorly."""
+    low, high = np.full((2, port.value.shape[port.axis]), [[np.inf], [-np.inf]])
     ends = [0.0]
     for rows in port.rows(samples):
         is_data = ~np.isin(rows, np.array(sentinels, np.float32))
         low = np.minimum(low, rows.min(0, where=is_data, initial=np.inf))
         high = np.maximum(high, rows.max(0, where=is_data, initial=-np.inf))
         ends += [float(rows.min()), float(rows.max())]
-    varies = high > low
-    if not varies.any() or (high - low)[varies].min() >= _POOR_SHARE * np.ptp(ends):
-        return None
-    if (high - low)[varies].min() >= _POOR_SHARE * (high.max() - low.min()):
+    finest = (high - low).min(where=high > low, initial=np.inf)
+    if finest >= _POOR_SHARE * (high.max() - low.min()):
         low, high = low.min(keepdims=True), high.max(keepdims=True)  # any layer can undo that
     low, high = (np.where(np.isfinite(end), end, 0) for end in (low, high))
-    centres = (low + high) / 2
     halves = np.where(high > low, _MARGIN * (high - low) / 2, np.maximum(abs(high), 1))
-
-    comparisons = port.comparisons
-    reach = float((abs(centres) + halves).max())
-    marks = max(map(abs, [0, *sentinels, *comparisons.values()]))
-    type = _port_type(reach, marks, float(halves.min()))
-    readers = [op for op in x.uses if op not in comparisons]
-    for op, number in comparisons.items():
-        op.result.replace_with(
-            _compare_codes(Builder(port.graph, op, op.layer), op, x, number, type)
-        )
-    first = x.op.next if x.op else port.graph.body.first
-    b = Builder(port.graph, first, port.graph.input_names[port.position])
-    gains, shifts = tuple((1 / halves).tolist()), tuple((-centres / halves).tolist())
-    narrowing = ops.ChannelAffine(gains, shifts, port.axis, clamp=(-1, 1))
-    standard = b.emit(narrowing, x)
-    for op in readers:
-        op.set_operands(standard if value is x else value for value in op.operands)
-    undo_standardization(
-        port.graph, standard, narrowing.by_channel(halves), narrowing.by_channel(centres), b.layer
-    )
-    return type.with_shape(port.graph.body.args[port.position].shape)
+    return (low + high) / 2, halves, bool(finest < _POOR_SHARE * np.ptp(ends))
 
 
 def _port_type(reach: float, marks: float, finest: float) -> TensorType:
-    """It holds the data's `reach` and, unless they are absurdly far, the `marks` beside it."""
+    """It holds the data's `reach` and, unless they are absurdly far, the `marks` beside it.
+
+    `finest` is half of the least range that needs all its steps.
+    """
     step = max(reach, marks) * 1.01 / 32767
     if step <= finest / _STEPS_A_CHANNEL["int16"]:
         return quantized((), "int16", np.float32(step).item())
@@ -186,18 +247,6 @@ def _port_type(reach: float, marks: float, finest: float) -> TensorType:
     step = max(finest / _STEPS_A_CHANNEL["int32"], 2 * reach / MOST_INT32_CODE, for_marks)
     # With a power of two, a caller's float32 division gives the same codes as ours.
     return quantized((), "int32", 2.0 ** math.ceil(math.log2(step)))
-
-
-def _compare_codes(b: Builder, op: Op, x: Value, number: float, port: TensorType) -> Value:
-    """The same comparison, of the sign of the steps from the number's code."""
-    code = round(np.clip(number / port.scale, -MOST_INT32_CODE + 1, MOST_INT32_CODE - 1))
-    sign = b.emit(ops.ChannelAffine((1 / port.scale,), (-code,), clamp=(-1, 1)), x)
-    if isinstance(op, ops.Equal):
-        if abs(code) == MOST_INT32_CODE - 1:  # the number saturates, and no data gets that far
-            return b.greater(sign, -0.5) if code > 0 else b.greater(0.5, sign)
-        return b.emit(ops.And(), b.greater(sign, -0.5), b.greater(0.5, sign))
-    edge = 0.5 if isinstance(op, ops.Greater) else -0.5
-    return b.greater(sign, edge) if op.operands[0] is x else b.greater(-edge, sign)
 
 
 def _gives_the_same(port: _Input, trial: Graph, samples: Subset, sentinels: list[float]) -> bool:

@@ -31,8 +31,12 @@ def follow(methods, statistics, plan):
     return plan
 
 
+def as_fed(graph, rows):
+    return np.asarray(rows, graph.body.args[0].type.real.dtype)
+
+
 def subset(graph, rows):
-    samples = [[x] for x in np.asarray(rows, "float32")]
+    samples = [[x] for x in as_fed(graph, rows)]
     return Subset.shuffled(samples, streamed_states(graph, samples))
 
 
@@ -77,7 +81,7 @@ class Shipped:
 
     def truth(self, rows):
         evaluator, states, found = Evaluator(self.source), initial_states(self.source), []
-        for x in np.asarray(rows, "float32"):
+        for x in as_fed(self.source, rows):
             y, *rest = evaluator.run(with_states([x], states))
             states = dict(enumerate(rest, start=1))
             found.append(y)
@@ -86,7 +90,7 @@ class Shipped:
     def run(self, rows):
         states = [self.inputs[i].encode(x) for i, x in initial_states(self.source).items()]
         found = []
-        for x in np.asarray(rows, "float32"):
+        for x in as_fed(self.source, rows):
             y, *states = self._step([self.inputs[0].encode(x), *states])
             found.append(self.outputs[0].decode(np.asarray(y)))
         return np.stack(found)

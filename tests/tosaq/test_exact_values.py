@@ -52,7 +52,7 @@ class Job:
         self.truth = stacked([named(tf.constant(sample)) for sample in samples["x"]])
         self.got = run_artifact(self.result, samples)
         self.port, self.warnings = self.result.report["inputs"][0], warned(self.result)
-        if "scheme" not in chosen:
+        if chosen.get("scheme", "int8") == "int8":
             assert b"xi48>" not in self.result.artifacts["model.tosa.mlir"]
 
     @property
@@ -186,9 +186,14 @@ def test_a_sentinel_costs_an_unrolled_lstm_no_more_than_zeros_do(tmp_path):
 
 
 def test_a_sentinel_that_reaches_an_output_keeps_its_value(tmp_path):
-    job = Job(tmp_path, lambda x: (masked_dense(-999.0)(x), x * 2), padded(-999))
-    assert min(each.min() for each in job.got.values()) == pytest.approx(-1998, rel=0.01)
-    assert "-999" in job.warnings["exactness_lost"]["detail"]
+    def forward(x):
+        return masked_dense(-999.0)(x), x * 2
+
+    strict, auto = (Job(tmp_path, forward, padded(-999), {"scheme": s}) for s in ("int8", "auto"))
+    for job in (strict, auto):
+        assert min(each.min() for each in job.got.values()) == pytest.approx(-1998, rel=0.01)
+    assert "-999" in strict.warnings["exactness_lost"]["detail"]
+    assert auto.worst_db > 25
 
 
 def test_a_mask_of_what_is_not_zero_needs_no_comparison_on_a_u55(tmp_path):

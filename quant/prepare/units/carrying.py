@@ -149,7 +149,7 @@ def _clamped(source: Affine, bounds: Bounds, b: Builder) -> Affine:
 def _limited(source: Affine, kind: type[ops.Binary], limit: Array, b: Builder) -> Affine | None:
     """A limit that x cannot reach is moved to its end, as it would widen the range."""
     source = source.in_units(abs(source.gain), source.shift, b)
-    low, high = bound_values(b.graph, {}).get(source.x.name, (-np.inf, np.inf))
+    low, high = _bounds(source.x, b)
     end = low if kind is ops.Maximum else high
     limits = kind.function((limit - source.shift) / source.gain, end)
     if (limits == end).all():
@@ -157,6 +157,22 @@ def _limited(source: Affine, kind: type[ops.Binary], limit: Array, b: Builder) -
     if abs(limits).max() > _FARTHEST_LIMIT:
         return None
     return Affine(b.apply(kind(), source.x, compact(limits)), source.gain, source.shift)
+
+
+def compare(op: ops.Greater | ops.GreaterEqual, known: Known, b: Builder) -> Value | None:
+    """With a threshold for each channel. One that x cannot reach is moved to just past its end."""
+    value, other = op.operands if op.lhs in known else op.operands[::-1]
+    source, thresholds = known[value], ops.constant(other)
+    if thresholds is None or not source.is_harsh:
+        return None
+    source = source.in_units(abs(source.gain), source.shift, b)
+    low, high = _bounds(source.x, b)
+    limits = compact(((thresholds - source.shift) / source.gain).clip(low - 1, high + 1))
+    return b.apply(op.detached(), *(source.x if v is value else limits for v in op.operands))
+
+
+def _bounds(x: Value, b: Builder) -> Bounds:
+    return bound_values(b.graph, {}).get(x.name, (-np.inf, np.inf))
 
 
 def _sum(op: ops.Add | ops.Sub, known: Known, b: Builder) -> Affine:

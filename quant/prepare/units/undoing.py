@@ -12,7 +12,7 @@ from ir.rewrite import drop_dead_code
 from ir.types import Array
 from quant.prepare.ports import read_instead
 from quant.prepare.units.affine import NEGLIGIBLE, Affine, compact, per_channel
-from quant.prepare.units.carrying import carry, ready_for_padding
+from quant.prepare.units.carrying import carry, compare, ready_for_padding
 
 
 def undo_standardization(
@@ -37,6 +37,9 @@ def undo_standardization(
             if source and source.is_harsh and source.has_one_gain_along(op.axes):
                 op.result.replace_with(expand(op, b, *op.operands))
                 readers.extendleft(reversed(b.made))
+        elif isinstance(op, ops.Greater | ops.GreaterEqual):
+            if holds := compare(op, known, b):
+                op.result.replace_with(holds)
         elif moved := carry(op, known, b):
             known[result := moved.build(b)] = moved
             op.result.replace_with(result)

@@ -1,0 +1,120 @@
+"""The ops that need more of a wide port than its standardized channels hold, and so read its codes.
+
+`codes` is the port, and `x` is the value that the model reads. For a port of integers they differ
+by a cast.
+"""
+
+import functools
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from ir import ops
+from ir.builder import Builder
+from ir.graph import Op, Value
+from ir.ops.affine import MOST_INT32_CODE
+from ir.types import Array, Bounds
+from quant.plan.exactness import rounds
+from quant.prepare.matching import scalar_constant
+
+Move = ops.Reshape | ops.Transpose | ops.Slice
+
+_OCTAVES = 5  # of one segment: at its low end, a table of int16 codes is within 1% of the log
+_LEAST_SPAN = 256  # from the least number to the largest; one table serves a narrower range
+_HEADROOM = 4  # such numbers have long tails
+
+
+def moves_after(x: Value) -> Iterator[tuple[Value, list[Op]]]:
+    """x and what is moved from it, each with the ops that lead there."""
+    yield x, []
+    for op in x.uses:
+        if isinstance(op, Move):
+            yield from ((value, [op, *moves]) for value, moves in moves_after(op.result))
+
+
+def replay(moves: Iterable[Op], codes: Value, b: Builder) -> Value:
+    return functools.reduce(lambda value, op: b.emit(op.detached(), value), moves, codes)
+
+
+def compare_codes(b: Builder, op: Op, x: Value, codes: Value, number: float, step: float) -> Value:
+    """The same comparison, of the sign of the steps from the number's code."""
+    code = round(np.clip(number / step, -MOST_INT32_CODE + 1, MOST_INT32_CODE - 1))
+    sign = b.emit(ops.ChannelAffine((1 / step,), (-code,), clamp=(-1, 1)), codes)
+    if isinstance(op, ops.Equal):
+        if abs(code) == MOST_INT32_CODE - 1:  # the number saturates, and no data gets that far
+            return b.greater(sign, -0.5) if code > 0 else b.greater(0.5, sign)
+        return b.emit(ops.And(), b.greater(sign, -0.5), b.greater(0.5, sign))
+    edge = 0.5 if isinstance(op, ops.Greater) else -0.5
+    return b.greater(sign, edge) if op.operands[0] is x else b.greater(-edge, sign)
+
+
+def roundings_of(x: Value) -> dict[Op, list[Op]]:
+    """Such as the cast of a table's column of ids, with the moves that lead there."""
+    return {op: moves for value, moves in moves_after(x) for op in value.uses if rounds(op)}
+
+
+def round_codes(b: Builder, op: Op, moves: Sequence[Op], codes: Value) -> Value:
+    """The port's step is a power of two, so a whole number gets there whole."""
+    narrowed = b.emit(ops.ChannelAffine((1.0,), (0.0,)), replay(moves, codes, b))
+    return b.emit(op.detached(), narrowed)
+
+
+@dataclass(frozen=True)
+class Logarithm:
+    """log(clamp(moved(x) * gain + shift)), where that spans too many decades for one scale."""
+
+    op: ops.Log
+    moves: Sequence[Op]
+    gain: float = 1
+    shift: float = 0
+    bounds: Bounds = (0, math.inf)
+
+    @property
+    def reach(self) -> float:
+        """Of x."""
+        return abs((self.bounds[1] - self.shift) / self.gain)
+
+    def within(self, samples: Iterable[Array]) -> "Logarithm | None":
+        """With finite bounds, from those values of x. None where one table will do."""
+        low, high = math.inf, 0.0
+        for x in samples:
+            for op in self.moves:
+                x = op.evaluate(x)
+            y = (x.astype(np.float64) * self.gain + self.shift).clip(*self.bounds)
+            low, high = y.min(initial=low, where=y > 0), y.max(initial=high)
+        if not high > _LEAST_SPAN * low:
+            return None
+        high = min(high * _HEADROOM, self.bounds[1])
+        low = max(low / _HEADROOM, self.bounds[0], high / MOST_INT32_CODE)
+        return Logarithm(self.op, self.moves, self.gain, self.shift, (float(low), float(high)))
+
+    def build(self, b: Builder, codes: Value) -> Value:
+        """A sum over segments, each of which saturates outside its own few octaves."""
+        (low, high), moved, terms = self.bounds, replay(self.moves, codes, b), []
+        for top in high / 2.0 ** np.arange(0, math.log2(high / low), _OCTAVES):
+            clamp = max(2.0**-_OCTAVES, float(low / top)), 1.0
+            units = (float(self.gain / top),), (float(self.shift / top),)
+            terms.append(b.emit(ops.Log(), b.emit(ops.ChannelAffine(*units, clamp=clamp), moved)))
+        return b.add(functools.reduce(b.add, terms), math.log(high))
+
+
+def logarithms_of(x: Value) -> Iterator[Logarithm]:
+    def after(value: Value, moves: list[Op], line: Array, bounds: Array) -> Iterator[Logarithm]:
+        """The value is clip(moved(x) * line[0] + line[1], *bounds)."""
+        for op in value.uses:
+            number = scalar_constant(op.operands[-1])
+            if isinstance(op, ops.Log):
+                gain, shift = line.tolist()
+                yield Logarithm(op, moves, gain, shift, (max(bounds[0], 0), bounds[1]))
+            elif isinstance(op, Move):
+                yield from after(op.result, [*moves, op], line, bounds)
+            elif isinstance(op, ops.Clamp):
+                yield from after(op.result, moves, line, bounds.clip(*op.bounds))
+            elif isinstance(op, ops.Add | ops.Mul) and number and op.result.shape == value.shape:
+                moved = line * number if isinstance(op, ops.Mul) else line + np.array([0, number])
+                ends = np.sort(op.evaluate(bounds, np.asarray(number)))
+                yield from after(op.result, moves, moved, ends)
+
+    return after(x, [], np.array([1.0, 0.0]), np.array([-math.inf, math.inf]))
