@@ -16,11 +16,12 @@ from ir.builder import Builder
 from ir.graph import Op, Value
 from ir.ops.affine import MOST_INT32_CODE
 from ir.types import Array, Bounds
-from quant.plan.exactness import rounds
+from quant.plan.exactness import compared_constant, rounds
 from quant.prepare.matching import scalar_constant
 
 Move = ops.Reshape | ops.Transpose | ops.Slice
 
+_MOST_SENTINELS = 4  # distinct numbers beyond a threshold; more are data
 _OCTAVES = 5  # of one segment: at its low end, a table of int16 codes is within 1% of the log
 _LEAST_SPAN = 256  # from the least number to the largest; one table serves a narrower range
 _HEADROOM = 4  # such numbers have long tails
@@ -38,16 +39,56 @@ def replay(moves: Iterable[Op], codes: Value, b: Builder) -> Value:
     return functools.reduce(lambda value, op: b.emit(op.detached(), value), moves, codes)
 
 
-def compare_codes(b: Builder, op: Op, x: Value, codes: Value, number: float, step: float) -> Value:
-    """The same comparison, of the sign of the steps from the number's code."""
-    code = round(np.clip(number / step, -MOST_INT32_CODE + 1, MOST_INT32_CODE - 1))
-    sign = b.emit(ops.ChannelAffine((1 / step,), (-code,), clamp=(-1, 1)), codes)
-    if isinstance(op, ops.Equal):
-        if abs(code) == MOST_INT32_CODE - 1:  # the number saturates, and no data gets that far
-            return b.greater(sign, -0.5) if code > 0 else b.greater(0.5, sign)
-        return b.emit(ops.And(), b.greater(sign, -0.5), b.greater(0.5, sign))
-    edge = 0.5 if isinstance(op, ops.Greater) else -0.5
-    return b.greater(sign, edge) if op.operands[0] is x else b.greater(-edge, sign)
+def _moved(moves: Iterable[Op], x: Array) -> Array:
+    return functools.reduce(lambda array, op: op.evaluate(array), moves, x)
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """Of moved(x) with one number."""
+
+    op: Op
+    moves: Sequence[Op]
+    number: float
+
+    @property
+    def _reads_x_first(self) -> bool:
+        return self.op.operands[1] is compared_constant(self.op)
+
+    def sentinels(self, samples: Iterable[Array]) -> set[float]:
+        """What is tested for equality, or the few numbers that lie on one side of a threshold."""
+        if isinstance(self.op, ops.Equal):
+            return {self.number}
+        sides: list[set[float]] = [set(), set()]
+        for x in (_moved(self.moves, each) for each in samples):
+            operands = x, np.array(self.number)
+            holds = self.op.evaluate(*(operands if self._reads_x_first else operands[::-1]))
+            for side, values in zip(sides, (x[holds], x[~holds]), strict=True):
+                if len(side) <= _MOST_SENTINELS:
+                    side.update(np.unique(values)[: _MOST_SENTINELS + 1].tolist())
+        fewer, more = sorted(sides, key=len)
+        return fewer if len(fewer) <= _MOST_SENTINELS < len(more) else set()
+
+    def build(self, b: Builder, codes: Value, step: float) -> Value:
+        """The same comparison, of the sign of the steps from the number's code."""
+        code = round(np.clip(self.number / step, -MOST_INT32_CODE + 1, MOST_INT32_CODE - 1))
+        signs = ops.ChannelAffine((1 / step,), (-code,), clamp=(-1, 1))
+        sign = replay(self.moves, b.emit(signs, codes), b)
+        if isinstance(self.op, ops.Equal):
+            if abs(code) == MOST_INT32_CODE - 1:  # the number saturates, and no data gets that far
+                return b.greater(sign, -0.5) if code > 0 else b.greater(0.5, sign)
+            return b.emit(ops.And(), b.greater(sign, -0.5), b.greater(0.5, sign))
+        edge = 0.5 if isinstance(self.op, ops.Greater) else -0.5
+        return b.greater(sign, edge) if self._reads_x_first else b.greater(-edge, sign)
+
+
+def comparisons_of(x: Value) -> Iterator[Comparison]:
+    for value, moves in moves_after(x):
+        for op in value.uses:
+            constant = compared_constant(op)
+            number = scalar_constant(constant) if constant else None
+            if number is not None and op.result.shape == value.shape:
+                yield Comparison(op, moves, number)
 
 
 def roundings_of(x: Value) -> dict[Op, list[Op]]:
@@ -79,9 +120,7 @@ class Logarithm:
     def within(self, samples: Iterable[Array]) -> "Logarithm | None":
         """With finite bounds, from those values of x. None where one table will do."""
         low, high = math.inf, 0.0
-        for x in samples:
-            for op in self.moves:
-                x = op.evaluate(x)
+        for x in (_moved(self.moves, each) for each in samples):
             y = (x.astype(np.float64) * self.gain + self.shift).clip(*self.bounds)
             low, high = y.min(initial=low, where=y > 0), y.max(initial=high)
         if not high > _LEAST_SPAN * low:

@@ -21,13 +21,15 @@ from ir.graph import Graph, Op, Value
 from ir.ops.affine import MOST_INT32_CODE
 from ir.rewrite import apply_rules, drop_dead_code, producer, rewrites
 from ir.types import Array, TensorType, quantized
+from quant.measure.extremes import collect_min_max
 from quant.measure.runner import Runner
 from quant.measure.samples import Subset, fed_names
 from quant.measure.scores import relative_difference
-from quant.plan.exactness import compared_constant, largest_id, makes_integers, values_to_round
-from quant.prepare.matching import scalar_constant
+from quant.measure.workers import Workers
+from quant.plan.exactness import largest_id, makes_integers, values_to_round
 from quant.prepare.port_readers import (
-    compare_codes,
+    Comparison,
+    comparisons_of,
     logarithms_of,
     moves_after,
     replay,
@@ -41,7 +43,6 @@ _POOR_SHARE = 1 / 4  # of a range: a channel that spans less loses two of int8's
 # A channel's own extremes rest on few values, so unseen ones pass them often. This costs one bit.
 _MARGIN = 2
 _STEPS_A_CHANNEL = {"int16": 2**7, "int32": 2**15}  # from its centre to its end, at the port
-_MOST_SENTINELS = 4  # distinct numbers beyond a threshold; more are data
 _CHECKED_SAMPLES = 64
 _MOST_DIFFERENCE = 1e-3  # the port rounds nothing yet, so only float32's cancellation shows
 
@@ -53,6 +54,8 @@ class _Input:
     graph: Graph
     position: int
     name: str
+    is_joined_with_unlike_ones: bool
+    has_truth_values: bool  # of the target
     axis: int = -1  # of its channels, counted from the end
 
     @cached_property
@@ -80,12 +83,8 @@ class _Input:
         return (-1,) if x.rank < 3 or meets_a_layer else (-1, 1 - x.rank)
 
     @property
-    def comparisons(self) -> dict[Op, float]:
-        """Those with one number, and that number."""
-        constants = {op: compared_constant(op) for op in self.value.uses}
-        numbers = {op: scalar_constant(value) for op, value in constants.items() if value}
-        same_shape = (op for op in numbers if op.result.shape == self.value.shape)
-        return {op: number for op in same_shape if (number := numbers[op]) is not None}
+    def comparisons(self) -> list[Comparison]:
+        return list(comparisons_of(self.value)) if self.has_truth_values else []
 
     def arrays(self, samples: Subset) -> Iterator[Array]:
         for sample in samples:
@@ -103,18 +102,20 @@ class _Input:
 def widen_inputs(graph: Graph, samples: Subset, capabilities: Capabilities) -> Counter[str]:
     """Leaves alone an input that one int8 scale suits, and one of ids."""
     counts: Counter[str] = Counter()
-    for position in map(graph.input_names.index, fed_names(graph) if samples else ()):
-        for name in _reals_of(graph.body.args[position]):
-            port = _Input(graph, position, name)
-            # Without truth values, a comparison only works as a part of one table over the input.
-            if capabilities.has_truth_values or not port.comparisons:
-                counts += _widen(port, samples)
+    positions = map(graph.input_names.index, fed_names(graph) if samples else ())
+    reals = [(place, x) for place in positions for x in _reals_of(graph.body.args[place])]
+    joined = _joined_with_unlike_ones(graph, [x for _, x in reals], samples)
+    if not (compares := capabilities.has_truth_values):
+        # A comparison then only works as a part of one table over the input.
+        reals = [(place, x) for place, x in reals if all(c.moves for c in comparisons_of(x))]
+    for port in [_Input(graph, place, x.name, x in joined, compares) for place, x in reals]:
+        counts += _widen(port, samples)
     if not counts:
         return counts
     return counts + apply_rules(graph, [narrow_before_transposing]) + prepare_lifting(graph)
 
 
-def _reals_of(port: Value) -> list[str]:
+def _reals_of(port: Value) -> list[Value]:
     """Where the model starts to compute with a port: after the moves that put its channels last."""
     starts = [port]
     if port.type == TensorType(port.shape, "int32"):
@@ -127,8 +128,30 @@ def _reals_of(port: Value) -> list[str]:
             value = op.result
             last = value if isinstance(op, ops.Transpose) else last
         if last.type.dtype == "float32" and last.rank and last.uses:
-            found.append(last.name)
+            found.append(last)
     return found
+
+
+def _joined_with_unlike_ones(graph: Graph, reals: list[Value], samples: Subset) -> set[Value]:
+    """An accelerometer's port and a gyroscope's each suit int8, until the two are joined."""
+    joins = [
+        (x, op)
+        for x in reals
+        for value, _ in moves_after(x)
+        for op in value.uses
+        if isinstance(op, ops.Concat)
+    ]
+    parts = {v.name for _, op in joins for v in op.operands if not isinstance(v.op, ops.Const)}
+    if not parts:
+        return set()
+    seen = collect_min_max(graph, parts, samples.first(_CHECKED_SAMPLES), Workers()).extremes
+
+    def is_poor(join: Op) -> bool:
+        ends = np.array([seen[value.name].bounds for value in join.operands if value.name in seen])
+        spans = np.ptp(ends, axis=1)
+        return bool(((spans > 0) & (spans < _POOR_SHARE * np.ptp([0, *ends.flat]))).any())
+
+    return {x for x, join in joins if is_poor(join)}
 
 
 def _widen(port: _Input, samples: Subset) -> Counter[str]:
@@ -155,21 +178,9 @@ def narrow_before_transposing(op: ops.ChannelAffine, b: Builder) -> Value | None
 
 
 def _sentinels(port: _Input, samples: Subset) -> list[float]:
-    """What is tested for equality, and the few numbers that lie on one side of a threshold."""
     found: set[float] = set()
-    for op, number in port.comparisons.items():
-        if isinstance(op, ops.Equal):
-            found.add(number)
-            continue
-        sides: list[set[float]] = [set(), set()]
-        for x in port.rows(samples):
-            holds = op.evaluate(*(x if v is port.value else np.array(number) for v in op.operands))
-            for side, values in zip(sides, (x[holds], x[~holds]), strict=True):
-                if len(side) <= _MOST_SENTINELS:
-                    side.update(np.unique(values)[: _MOST_SENTINELS + 1].tolist())
-        fewer, more = sorted(sides, key=len)
-        if len(fewer) <= _MOST_SENTINELS < len(more):
-            found |= fewer
+    for each in port.comparisons:
+        found |= each.sentinels(port.arrays(samples))
     return sorted(found)
 
 
@@ -179,26 +190,27 @@ def _standardize(port: _Input, samples: Subset, sentinels: list[float]) -> Tenso
     logarithms = [each.within(port.arrays(samples)) for each in logarithms_of(x)]
     wide_logarithms, roundings = list(filter(None, logarithms)), roundings_of(x)
     centres, halves, is_poor = _units(port, samples, sentinels)
-    if not (is_poor or wide_logarithms):
+    if not (is_poor or wide_logarithms or port.is_joined_with_unlike_ones):
         return None
     last_ids = [largest_id(op) for op in roundings if makes_integers(op)]  # unseen ones too
     reach = max(
         [float((abs(centres) + halves).max()), *last_ids, *(each.reach for each in wide_logarithms)]
     )
-    marks = max(map(abs, [0, *sentinels, *comparisons.values()]))
+    marks = max(map(abs, [0, *sentinels, *(each.number for each in comparisons)]))
     type = _port_type(reach, marks, 0 if wide_logarithms or roundings else float(halves.min()))
 
-    readers = [op for op in x.uses if op not in comparisons and op not in roundings]
+    readers = list(x.uses)  # those that read the codes from here on are left dead
     b = Builder(graph, x.op.next if x.op else graph.body.first, graph.input_names[port.position])
     codes = x
     if port.holds_integers:
-        if any(number % 1 for number in comparisons.values()):
+        if any(each.number % 1 for each in comparisons):
             return None
         moves = (op for op in port.moves if not isinstance(op, ops.Cast))
         codes, type = replay(moves, graph.body.args[port.position], b), quantized((), "int32", 1)
-    for op, number in comparisons.items():
-        at = Builder(graph, op, op.layer)
-        op.result.replace_with(compare_codes(at, op, x, codes, number, type.scale))
+    for test in comparisons:
+        test.op.result.replace_with(
+            test.build(Builder(graph, test.op, test.op.layer), codes, type.scale)
+        )
     for op, path in roundings.items():
         op.result.replace_with(round_codes(Builder(graph, op, op.layer), op, path, codes))
     for each in wide_logarithms:
@@ -212,9 +224,8 @@ def _standardize(port: _Input, samples: Subset, sentinels: list[float]) -> Tenso
     if standard in values_to_round(graph):  # arithmetic leads from it to a rounding
         return None
     if is_read := bool(standard.uses):
-        undo_standardization(
-            graph, standard, *map(narrowing.by_channel, (halves, centres)), b.layer
-        )
+        gain, shift = map(narrowing.by_channel, (halves, centres))
+        undo_standardization(graph, standard, gain, shift, b.layer)
     return type if is_read or wide_logarithms else None
 
 

@@ -99,3 +99,15 @@ def test_counts_of_unlike_size_in_a_port_of_integers(target):
     assert shipped.inputs == [TensorType((1, 4), "int32")]
     assert shipped.decibels(rows[:20]) > 28 > 10 > Shipped(graph, rows).decibels(rows[:20])
     runs_on_its_target(shipped)
+
+
+@pytest.mark.parametrize("target", ["tosa", "tflite"])
+def test_padding_that_is_looked_for_after_a_reshape(target):
+    def forward(b, x):
+        is_padding = b.apply(ops.Equal(), b.reshape(x, (8, 1, 4)), 0)
+        kept = b.select(is_padding, MEANS, b.reshape(x, (8, 1, 4)))
+        return network(b, b.div(b.sub(kept, MEANS), SPREADS))
+
+    rows = normal(40, 8, 4, mean=MEANS, spread=SPREADS)
+    rows[::2, :, 5:] = 0
+    assert Shipped(build(forward, (1, 8, 4)), rows, ["inputs"], target).decibels(rows[:10]) > 28

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import tosaq
+from tests.onnx_files import model_of, on_runtime, save
 from tests.tflite_files import LiteFile, options, run_on_litert
 from tests.tosaq.models import STATE, dense, images, leaky_integrator, on_reference_model, warned
 from tosaq.report.advice import Adviser
@@ -240,3 +241,19 @@ def test_good_is_never_wrong_on_fresh_samples(tmp_path, seed):
         spread = np.maximum(truth.std(0), 0.1 * is_detector)
         assert (np.sqrt(((truth - found) ** 2).mean(0)) < spread / 5).all()
         assert not is_detector or ((truth > 0.5) != (found > 0.5)).mean() < 0.03
+
+
+def test_ports_in_unlike_units_that_are_joined(tmp_path):
+    text = """(float[1,3] g, float[1,3] turn) => (float[] y) {
+        both = Concat<axis=1>(g, turn) unit = Div(both, spreads)
+        a = MatMul(unit, w) h = Relu(a) y = MatMul(h, v)
+    }"""
+    spreads = np.repeat([0.002, 300.0], 3)
+    path = save(tmp_path, model_of(text, spreads=spreads, w=(6, 16), v=(16, 2)))
+    rows = np.random.default_rng(0).uniform(-spreads, spreads, (220, 1, 6)).astype("float32")
+    result = tosaq.quantize(path, {"g": rows[20:, :, :3], "turn": rows[20:, :, 3:]})
+    fed = [{"g": x[:, :3], "turn": x[:, 3:]} for x in rows[:20]]
+    truth = np.concatenate([on_runtime(path, each)[0] for each in fed])
+    found = np.concatenate([each["y"] for each in on_reference_model(result, fed)])
+    assert (applied(result), result.report["verdict"]["grade"]) == (["widen-inputs"], "good")
+    assert (10 * np.log10(truth.var(0) / ((truth - found) ** 2).mean(0))).min() > 25
