@@ -206,13 +206,34 @@ def drop_softmax_shift(softmax: ops.Softmax, b: Builder) -> Value | None:
 
 @rewrites(ops.Sqrt)
 def recognize_magnitude(root: ops.Sqrt, b: Builder) -> Value | None:
-    """sqrt(sum x²)  ->  sum(x * x / |x|), which stores no square: those need twice the bits."""
-    reshape = producer(root.operands[0], ops.Reshape)
-    total = sole_producer((reshape or root).operands[0], ops.ReduceSum)
-    square = sole_producer(total.operands[0], ops.Mul) if total else None
-    if total is None or square is None or square.lhs is not square.rhs or root.result.type.quant:
+    """sqrt(sum x²)  ->  sum(x * x / |x|), which stores no square: those need twice the bits.
+
+    A standard deviation is a multiple of it, and an epsilon is the square of one more element.
+    """
+    value, gain, epsilon = root.operands[0], 1.0, 0.0
+    while isinstance(op := sole_producer(value, Op), ops.Reshape | ops.Mul | ops.Add):
+        if not isinstance(op, ops.Reshape):
+            number = scalar_constant(op.rhs)
+            if number is None or number <= 0 or op.clamp:
+                return None
+            gain, epsilon = (
+                (gain * number, epsilon)
+                if isinstance(op, ops.Mul)
+                else (gain, epsilon + gain * number)
+            )
+        value = op.operands[0]
+    if not isinstance(op, ops.ReduceSum | ops.ReduceMean) or root.result.type.quant:
         return None
-    return b.reshape(_magnitude(b, square.lhs, total.axes), root.result.shape)
+    square = sole_producer(op.operands[0], ops.Mul)
+    if square is None or square.clamp or square.lhs is not square.rhs:
+        return None
+    x, count = square.lhs, square.lhs.type.size // op.result.type.size
+    gain /= count if isinstance(op, ops.ReduceMean) else 1
+    if epsilon:
+        padding = [(0, axis == op.axes[0]) for axis in range(x.rank)]
+        x = b.pad(x, padding, math.sqrt(epsilon / gain / (count // x.shape[op.axes[0]])))
+    found = _magnitude(b, x, op.axes)
+    return b.reshape(found if gain == 1 else b.mul(found, math.sqrt(gain)), root.result.shape)
 
 
 @rewrites(ops.Sqrt)

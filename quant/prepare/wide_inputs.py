@@ -197,7 +197,8 @@ def _standardize(port: _Input, samples: Subset, sentinels: list[float]) -> Tenso
         [float((abs(centres) + halves).max()), *last_ids, *(each.reach for each in wide_logarithms)]
     )
     marks = max(map(abs, [0, *sentinels, *(each.number for each in comparisons)]))
-    type = _port_type(reach, marks, 0 if wide_logarithms or roundings else float(halves.min()))
+    finest = min(float(halves.min()), _typical_span(port, samples, len(halves) > 1))
+    type = _port_type(reach, marks, 0 if wide_logarithms or roundings else finest)
 
     readers = list(x.uses)  # those that read the codes from here on are left dead
     b = Builder(graph, x.op.next if x.op else graph.body.first, graph.input_names[port.position])
@@ -244,6 +245,13 @@ def _units(port: _Input, samples: Subset, sentinels: list[float]) -> tuple[Array
     low, high = (np.where(np.isfinite(end), end, 0) for end in (low, high))
     halves = np.where(high > low, _MARGIN * (high - low) / 2, np.maximum(abs(high), 1))
     return (low + high) / 2, halves, bool(finest < _POOR_SHARE * np.ptp(ends))
+
+
+def _typical_span(port: _Input, samples: Subset, by_channel: bool) -> float:
+    """Within one sample. A model may look at that alone, on an offset that drifts far more."""
+    spans = [np.ptp(rows, 0 if by_channel else None) for rows in port.rows(samples)]
+    typical = np.median(spans, 0)
+    return float(np.min(typical, where=typical > 0, initial=np.inf))
 
 
 def _port_type(reach: float, marks: float, finest: float) -> TensorType:

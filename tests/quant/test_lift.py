@@ -75,6 +75,17 @@ def test_a_magnitude_stores_no_square():
     assert lifted(forward) == ["l2_norm", "mul", "reduce_sum", "reshape"]
 
 
+@pytest.mark.parametrize("axes", [[-1], [0, -1]])
+@pytest.mark.parametrize("epsilon", [0, 0.3])
+def test_a_deviation_stores_no_square(epsilon, axes):
+    def forward(b, x):
+        x = b.reshape(x, (2, -1))
+        variance = b.mul(b.reduce(ops.ReduceMean, b.mul(x, x), axes), 8 / 7)
+        return b.emit(ops.Sqrt(), b.add(variance, epsilon))
+
+    assert lifted(forward)[-4:] == ["l2_norm", "mul", "reduce_sum", "mul"]
+
+
 @pytest.mark.parametrize("epsilon", [0, 0.01])
 def test_a_modulus_stores_no_square(epsilon):
     def forward(b, x, is_square=True):

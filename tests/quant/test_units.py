@@ -179,3 +179,22 @@ def test_any_chain_keeps_its_numbers(seed):
     truth = np.concatenate([Evaluator(plain).run([x])[0] for x in rows])
     found = np.concatenate([Evaluator(graph).run([(x - MEANS) / SPREADS])[0] for x in rows])
     assert (abs(found - truth) <= 1e-3 * abs(truth).max((0, 1)) + 1e-7).all()
+
+
+@pytest.mark.parametrize("target", TARGET_NAMES)
+@pytest.mark.parametrize(("drift", "loudness"), [(0, 1), (300, 0.2)])
+def test_each_window_in_scores_of_its_own(drift, loudness, target):
+    def forward(b, x):
+        centred = b.sub(x, b.reduce(ops.ReduceMean, x, [1]))
+        variance = b.mul(b.reduce(ops.ReduceMean, b.mul(centred, centred), [1]), 32 / 31)
+        return b.div(centred, b.add(b.emit(ops.Sqrt(), variance), 1e-8))
+
+    rng = np.random.default_rng(0)
+    offsets, gains = (
+        rng.normal(170 * drift, drift, (60, 1, 1)),
+        rng.lognormal(0, loudness, (60, 1, 1)),
+    )
+    rows = normal(60, 32) * gains + offsets
+    shipped = Shipped(build(forward, (1, 32)), rows, ["inputs"], target, dtype="int16")
+    assert shipped.decibels(rows[:15]) > 25
+    runs_on_its_target(shipped)
