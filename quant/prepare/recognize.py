@@ -17,7 +17,10 @@ from ir.types import Array
 from quant.prepare.matching import cluster, cone, is_sealed, probe, scalar_constant
 
 _MASKING = -1e3  # exp() of this is 0 beside any logit that training produces
+_MASKING_AMONG_BIASES = -1e8  # a bias of some thousands may only offset logits as large
 _MOST_JOINED_MASKS = 4
+_DEEPEST_MASK = 4  # ops between it and the softmax
+_LEAST_SCALE = 1 / 32  # a mask that is scaled by less might no longer mask
 _NORM_PARTS = (
     ops.Arithmetic | ops.Div | ops.Negate | ops.Reciprocal | ops.Sqrt | ops.Rsqrt | ops.Clamp
 ) | (ops.Reshape | ops.Tile | ops.ReduceMean | ops.ReduceSum)
@@ -133,7 +136,7 @@ def recognize_masked_softmax(softmax: ops.Softmax, b: Builder) -> Value | None:
     return b.emit(softmax.detached(), x, keep, like=softmax.result.type)
 
 
-def _unmask(op: Op, b: Builder) -> tuple[Value, Value] | None:
+def _unmask(op: Op, b: Builder, depth: int = 0) -> tuple[Value, Value] | None:
     """(logits, where they count)."""
     if isinstance(op, ops.Select):
         condition, chosen, other = op.operands
@@ -146,6 +149,24 @@ def _unmask(op: Op, b: Builder) -> tuple[Value, Value] | None:
         for x, mask in [(op.lhs, op.rhs), (op.rhs, op.lhs)][: 1 + (sign > 0)]:
             if keep := _where_zero(mask, sign, b):
                 return x, keep
+    return _unmask_inside(op, b, depth + 1) if depth < _DEEPEST_MASK else None
+
+
+def _unmask_inside(op: Op, b: Builder, depth: int) -> tuple[Value, Value] | None:
+    """A mask may be joined with a bias of positions first, as in T5, or be scaled afterwards."""
+    if op.bounds or len(op.results) != 1 or op.result.type.dtype != "float32":
+        return None
+    if isinstance(op, ops.Const):
+        kept = op.data > _MASKING_AMONG_BIASES
+        return None if kept.all() else (b.const(np.where(kept, op.data, 0)), b.const(kept))
+    is_moved = isinstance(op, ops.Reshape | ops.Tile | ops.Transpose | ops.Slice)
+    is_scaled = isinstance(op, ops.Mul) and (scalar_constant(op.rhs) or 0) >= _LEAST_SCALE
+    places = (0, 1) if isinstance(op, ops.Add) else (0,) if is_moved or is_scaled else ()
+    for place, source in ((place, op.operands[place]) for place in places):
+        if source.op and (found := _unmask(source.op, b, depth)):
+            x, keep = (b.broadcast_to(each, source.shape) for each in found)
+            x = b.emit(op.detached(), *op.operands[:place], x, *op.operands[place + 1 :])
+            return x, b.emit(op.detached(), keep) if is_moved else keep
     return None
 
 

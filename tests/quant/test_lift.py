@@ -140,6 +140,41 @@ def test_a_mask_becomes_the_softmaxs_own_operand(masked):
     assert (logits, keep.type.dtype) == (graph.body.args[0], "bool")
 
 
+BIAS = noise(5, 8)
+CAUSAL = np.where(np.tri(5, 8), BIAS, np.finfo("float32").min)
+
+
+@pytest.mark.parametrize(
+    "masked",
+    [
+        lambda b, x, keep: b.add(x, b.select(keep, BIAS, -3e38)),
+        lambda b, x, keep: b.add(b.add(BIAS, b.select(keep, 0.0, -1e9)), x),
+        lambda b, x, keep: b.add(
+            x, b.reshape(b.select(b.reshape(keep, (2, 8)), BIAS[0], -1e9), (2, 1, 8))
+        ),
+        lambda b, x, keep: b.add(b.select(keep, x, -1e9), BIAS),
+        lambda b, x, keep: b.mul(b.select(keep, x, -1e9), 0.25),
+        lambda b, x, keep: b.add(x, CAUSAL),
+    ],
+)
+def test_a_mask_is_found_beside_a_bias_of_positions(masked):
+    graph = build(
+        lambda b, x, keep: b.emit(ops.Softmax(), masked(b, x, keep)),
+        ROWS,
+        TensorType((2, 1, 8), "bool"),
+    )
+    after(lambda graph: (prepare_lifting(graph), lift(graph, narrow=True)), graph)
+    assert graph.body.outputs[0].op.operands[1].type.dtype == "bool"
+    assert all(op.data.min() > -10 for op in graph.walk() if isinstance(op, ops.Const))
+
+
+def test_a_large_bias_that_offsets_large_logits_is_no_mask():
+    def forward(b, x):
+        return b.emit(ops.Softmax(), b.add(b.add(x, 4000 * np.eye(5, 8)), -4000 * np.eye(5, 8) + 1))
+
+    assert len(lifted(forward)) == 3
+
+
 def test_a_small_bias_before_a_softmax_is_no_mask():
     assert lifted(lambda b, x: b.emit(ops.Softmax(), b.add(x, -np.arange(8)))) == ["add", "softmax"]
 
