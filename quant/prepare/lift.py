@@ -15,6 +15,7 @@ from quant.plan.groups import activations, share_types
 from quant.plan.regions import cycle, state_ports
 from quant.prepare import recognize
 from quant.prepare.fusion import merge_scales_and_shifts
+from quant.prepare.masks import recognize_masked_maximum, recognize_masked_power
 from quant.prepare.matching import cluster, cone, is_sealed, per_channel_constant, scalar_constant
 from quant.prepare.prepare_lifting import as_product, fold_constant
 from quant.prepare.trained import absorb_quantize, drop_dequantize
@@ -210,7 +211,9 @@ def lift(graph: Graph, narrow: bool) -> Counter[str]:
     edges = [drop_dequantize, absorb_quantize]
     counts = apply_rules(graph, [fold_constant, *recognize.RULES, merge_scales_and_shifts])
     counts += apply_rules(graph, [*edges, expand_formula, settle_comparison_with_infinity])
-    counts += apply_rules(graph, [expand_remainder])
+    counts += apply_rules(
+        graph, [expand_remainder, recognize_masked_maximum, recognize_masked_power]
+    )
     counts += apply_rules(graph, [stay_in_integers, multiply_by_reciprocal])
     counts += lift_chains(graph, narrow)
     if expanded := apply_rules(graph, [fold_constant, expand_power, lift_scale_and_shift]):

@@ -1,4 +1,4 @@
-"""Finds norms, PReLU and masked softmax, however a framework spelled them.
+"""Finds norms, PReLU and softmax, however a framework spelled them.
 
 A candidate formula is run on probe values and must match the whole op, so that one rule covers
 every order in which the same terms can be written.
@@ -14,13 +14,9 @@ from ir.evaluator import evaluate_op
 from ir.graph import Op, Value
 from ir.rewrite import erase_dead, producer, rewrites, sole_producer
 from ir.types import Array
+from quant.prepare.masks import recognize_masked_softmax
 from quant.prepare.matching import cluster, cone, is_sealed, probe, scalar_constant
 
-_MASKING = -1e3  # exp() of this is 0 beside any logit that training produces
-_MASKING_AMONG_BIASES = -1e8  # a bias of some thousands may only offset logits as large
-_MOST_JOINED_MASKS = 4
-_DEEPEST_MASK = 4  # ops between it and the softmax
-_LEAST_SCALE = 1 / 32  # a mask that is scaled by less might no longer mask
 _NORM_PARTS = (
     ops.Arithmetic | ops.Div | ops.Negate | ops.Reciprocal | ops.Sqrt | ops.Rsqrt | ops.Clamp
 ) | (ops.Reshape | ops.Tile | ops.ReduceMean | ops.ReduceSum)
@@ -116,85 +112,6 @@ def recognize_prelu(end: ops.Binary, b: Builder) -> Value | None:
         return None
     above, below = (probe(formula, x, np.full([1] * x.rank, sign)) for sign in (1.0, -1.0))
     return b.apply(ops.Prelu(), x, -below) if np.allclose(above, 1) else None
-
-
-@rewrites(ops.Softmax)
-def recognize_masked_softmax(softmax: ops.Softmax, b: Builder) -> Value | None:
-    """The huge negative numbers of a mask would leave no codes for the logits."""
-    logits, *kept = softmax.operands
-    reshape = producer(logits, ops.Reshape)
-    source = (reshape.operands[0] if reshape else logits).op
-    found = _unmask(source, b) if source and not source.result.type.quant else None
-    if found is None or softmax.beta <= 0:
-        return None
-    x, keep = found
-    x = b.broadcast_to(x, np.broadcast_shapes(x.shape, keep.shape))
-    if reshape:
-        x, keep = (b.reshape(b.broadcast_to(v, x.shape), logits.shape) for v in (x, keep))
-    for earlier in kept:
-        keep = b.emit(ops.And(), keep, earlier)
-    return b.emit(softmax.detached(), x, keep, like=softmax.result.type)
-
-
-def _unmask(op: Op, b: Builder, depth: int = 0) -> tuple[Value, Value] | None:
-    """(logits, where they count)."""
-    if isinstance(op, ops.Select):
-        condition, chosen, other = op.operands
-        if (scalar_constant(other) or 0) <= _MASKING:
-            return chosen, condition
-        if (scalar_constant(chosen) or 0) <= _MASKING:
-            return other, b.emit(ops.Not(), condition)
-    if isinstance(op, ops.Add | ops.Sub) and not op.clamp:
-        sign = -1 if isinstance(op, ops.Sub) else 1
-        for x, mask in [(op.lhs, op.rhs), (op.rhs, op.lhs)][: 1 + (sign > 0)]:
-            if keep := _where_zero(mask, sign, b):
-                return x, keep
-    return _unmask_inside(op, b, depth + 1) if depth < _DEEPEST_MASK else None
-
-
-def _unmask_inside(op: Op, b: Builder, depth: int) -> tuple[Value, Value] | None:
-    """A mask may be joined with a bias of positions first, as in T5, or be scaled afterwards."""
-    if op.bounds or len(op.results) != 1 or op.result.type.dtype != "float32":
-        return None
-    if isinstance(op, ops.Const):
-        kept = op.data > _MASKING_AMONG_BIASES
-        return None if kept.all() else (b.const(np.where(kept, op.data, 0)), b.const(kept))
-    is_moved = isinstance(op, ops.Reshape | ops.Tile | ops.Transpose | ops.Slice)
-    is_scaled = isinstance(op, ops.Mul) and (scalar_constant(op.rhs) or 0) >= _LEAST_SCALE
-    places = (0, 1) if isinstance(op, ops.Add) else (0,) if is_moved or is_scaled else ()
-    for place, source in ((place, op.operands[place]) for place in places):
-        if source.op and (found := _unmask(source.op, b, depth)):
-            x, keep = (b.broadcast_to(each, source.shape) for each in found)
-            x = b.emit(op.detached(), *op.operands[:place], x, *op.operands[place + 1 :])
-            return x, b.emit(op.detached(), keep) if is_moved else keep
-    return None
-
-
-def _where_zero(mask: Value, sign: int, b: Builder, joins: int = 0) -> Value | None:
-    """For a term that is either zero or masking. `joins` counts the masks that it is part of."""
-    op = mask.op
-    if isinstance(op, ops.Reshape | ops.Tile | ops.Transpose | ops.Slice):
-        keep = _where_zero(op.operands[0], sign, b, joins)
-        return keep and b.emit(op.detached(), keep)
-    if isinstance(op, ops.Const):
-        known = op.evaluate() * sign
-        is_mask = (joins or known.any()) and ((known == 0) | (known <= _MASKING)).all()
-        return b.const(known == 0) if is_mask else None
-    if isinstance(op, ops.Mul) and sign * (scalar_constant(op.rhs) or 0) <= _MASKING:
-        return b.broadcast_to(b.apply(ops.GreaterEqual(), 0, op.lhs), mask.shape)
-    if isinstance(op, ops.Select):
-        condition, numbers = op.operands[0], [scalar_constant(v) for v in op.operands[1:]]
-        for keeps in (True, False):
-            if numbers[not keeps] == 0 and sign * (numbers[keeps] or 0) <= _MASKING:
-                keep = condition if keeps else b.emit(ops.Not(), condition)
-                return b.broadcast_to(keep, mask.shape)
-    # A causal mask and one for padding are added, or one is written over the other.
-    if isinstance(op, ops.Add | ops.Select) and not op.bounds and joins < _MOST_JOINED_MASKS:
-        *choice, lhs, rhs = op.operands
-        first = _where_zero(lhs, sign, b, joins + 1)
-        if first and (second := _where_zero(rhs, sign, b, joins + 1)):
-            return b.emit(ops.Select() if choice else ops.And(), *choice, first, second)
-    return None
 
 
 @rewrites(ops.Div)

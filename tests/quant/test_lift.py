@@ -155,6 +155,7 @@ CAUSAL = np.where(np.tri(5, 8), BIAS, np.finfo("float32").min)
         lambda b, x, keep: b.add(b.select(keep, x, -1e9), BIAS),
         lambda b, x, keep: b.mul(b.select(keep, x, -1e9), 0.25),
         lambda b, x, keep: b.add(x, CAUSAL),
+        lambda b, x, keep: b.add(x, b.mul(b.sub(b.cast(keep, "float32"), 1), 1e9)),
     ],
 )
 def test_a_mask_is_found_beside_a_bias_of_positions(masked):
