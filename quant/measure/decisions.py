@@ -29,6 +29,8 @@ def warn_about_decisions(statistics: Statistics, plan: Plan, whole: set[Value], 
         computed = [value for value in op.operands if not isinstance(value.op, ops.Const)]
         if len(computed) != 1 or (group := plan.group_of.get((x := computed[0]).name)) is None:
             continue
+        if _interpolates(op):
+            continue
         is_strict = exactness.rounds(op) or isinstance(op, ops.Equal) or x in whole
         if is_strict or not inputs.isdisjoint(group.names):
             deciders[x.name].append(op)
@@ -55,6 +57,13 @@ def warn_about_decisions(statistics: Statistics, plan: Plan, whole: set[Value], 
                 warn("exactness_lost", detail, op.layer)
             elif wrong[op] > (0 if model.values[name] in whole else _MOST_WRONG * total[op]):
                 warn("exactness_lost", _describe(op, group, wrong[op] / total[op]), op.layer)
+
+
+def _interpolates(op: Op) -> bool:
+    """A floor that picks neighbours, and whose rest weighs them, has no step in its effect."""
+    users = op.result.uses if isinstance(op, ops.Floor) else {}
+    has_a_rest = any(isinstance(user, ops.Sub) and user.lhs is op.operands[0] for user in users)
+    return has_a_rest and any(map(exactness.makes_integers, users))
 
 
 def refuse_lost_remainders(graph: Graph, plan: Plan, whole: set[Value]) -> None:

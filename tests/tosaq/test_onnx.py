@@ -11,6 +11,7 @@ import pytest
 import tosaq
 from tests.ir.importers.onnx.cases import CASES
 from tests.onnx_files import model_of, on_runtime, save
+from tests.tosaq.models import on_reference_model
 from tosaq.inspection import inspect_model
 
 CLASSIFIER = """(float[batch,3,8,8] image) => (float[batch,4] scores) {
@@ -188,3 +189,20 @@ def test_the_runtime_is_loaded_with_its_telemetry_off():
         from ir.importers.onnx.runtime import load_runtime
         load_runtime()"""
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "1\n"
+
+
+def test_a_warp_by_a_computed_flow(tmp_path):
+    text = """(float[1,2,24,150] x) => (float[] y) {
+        flow = Conv(x, w) shifts = Transpose<perm=[0,2,3,1]>(flow) small = Mul(shifts, tenth)
+        grid = Add(small, plain) y = GridSample(x, grid)
+    }"""
+    plain = np.stack(np.meshgrid(np.linspace(-1, 1, 150), np.linspace(-1, 1, 24)), -1)[None]
+    path = save(tmp_path, model_of(text, w=(2, 2, 1, 1), tenth=0.1, plain=plain))
+    rng, places = np.random.default_rng(0), np.add.outer(np.arange(24) / 3, np.arange(150) / 9)
+    waves = np.sin(places + rng.uniform(0, 7, (44, 1, 2, 1, 1))).astype("float32")
+    result = tosaq.quantize(path, waves[4:])
+    fed = [{"x": x} for x in waves[:4]]
+    truth = np.array([on_runtime(path, each)[0] for each in fed])
+    found = np.array([each["y"] for each in on_reference_model(result, fed)])
+    assert 10 * np.log10((truth**2).sum() / ((truth - found) ** 2).sum()) > 22
+    assert not result.report["warnings"]

@@ -5,8 +5,43 @@ import numpy as np
 from tests.onnx_files import model_of
 
 BOX = np.stack(np.meshgrid([1], range(3), [1, 2], indexing="ij"), -1)
+LINE = "coefficients=[0.5, -1.0, 2.0, 1.0, 0.3, -0.7], intercepts=[0.1, -0.2]"
+
+
+def classical(text, outputs="float[] y", results="y", **weights):
+    return model_of(f"(float[4,3] x) => ({outputs}) {{ {results} = ai.onnx.ml.{text} }}", **weights)
+
+
+def classifier(attributes):
+    text = f"LinearClassifier<{LINE}, {attributes}>(x)"
+    return classical(text, "int64[] label, float[] y", "label, y")
+
 
 CASES = {
+    "scaler": classical("Scaler<offset=[1.0, 2.0, 3.0], scale=[0.5, 4.0, -1.0]>(x)"),
+    **{
+        f"normalizer_{norm}": classical(f'Normalizer<norm="{norm}">(x)')
+        for norm in ("MAX", "L1", "L2")
+    },
+    "linear_regressor": classical(f"LinearRegressor<{LINE}, targets=2>(x)"),
+    "array_feature_extractor": classical("ArrayFeatureExtractor(x, places)", places=[2, 0]),
+    **{
+        f"linear_classifier_{after}": classifier(
+            f'classlabels_ints=[7, 3], post_transform="{after}"'
+        )
+        for after in ("NONE", "LOGISTIC", "SOFTMAX")
+    },
+    **{
+        f"grid_sample_{mode}_{padding}_{aligned}": model_of(
+            f"""(float[2,3,5,6] x, float[2,4,7,2] grid) => (float[] y) {{
+                y = GridSample<mode="{mode}", padding_mode="{padding}", align_corners={aligned}>
+                    (x, grid)
+            }}"""
+        )
+        for mode in ("bilinear", "nearest")
+        for padding in ("zeros", "border")
+        for aligned in (0, 1)
+    },
     "softmax_flattens_before_opset_13": model_of(
         "(float[2,3,4] x) => (float[] y) { y = Softmax<axis=1>(x) }", 11
     ),

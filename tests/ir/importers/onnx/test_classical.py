@@ -1,38 +1,11 @@
-"""The ops of ai.onnx.ml, beside ONNX Runtime."""
+"""The ops of ai.onnx.ml: what is refused, and a whole pipeline."""
 
 import numpy as np
 import pytest
 
 import tosaq
-from tests.onnx_files import assert_as_on_runtime, imported, model_of, on_runtime, save
-
-LINE = "coefficients=[0.5, -1.0, 2.0, 1.0, 0.3, -0.7], intercepts=[0.1, -0.2]"
-
-
-def one_op(text, outputs="float[] y", results="y", **weights):
-    return model_of(f"(float[4,3] x) => ({outputs}) {{ {results} = ai.onnx.ml.{text} }}", **weights)
-
-
-def classifier(attributes):
-    text = f"LinearClassifier<{LINE}, {attributes}>(x)"
-    return one_op(text, "int64[] label, float[] y", "label, y")
-
-
-CASES = {
-    "scaler": one_op("Scaler<offset=[1.0, 2.0, 3.0], scale=[0.5, 4.0, -1.0]>(x)"),
-    **{norm: one_op(f'Normalizer<norm="{norm}">(x)') for norm in ("MAX", "L1", "L2")},
-    "regressor": one_op(f"LinearRegressor<{LINE}, targets=2>(x)"),
-    "columns": one_op("ArrayFeatureExtractor(x, places)", places=[2, 0]),
-    **{
-        after: classifier(f'classlabels_ints=[7, 3], post_transform="{after}"')
-        for after in ("NONE", "LOGISTIC", "SOFTMAX")
-    },
-}
-
-
-@pytest.mark.parametrize("name", CASES)
-def test_case(tmp_path, name):
-    assert_as_on_runtime(save(tmp_path, CASES[name]))
+from tests.ir.importers.onnx.cases import LINE, classical, classifier
+from tests.onnx_files import imported, model_of, on_runtime, save
 
 
 @pytest.mark.parametrize(
@@ -40,9 +13,9 @@ def test_case(tmp_path, name):
     [
         (classifier('classlabels_strings=["a", "b"]'), "labels are text"),
         (classifier("classlabels_ints=[0, 1, 2]"), "for each class"),
-        (one_op('Scaler<offset="one">(x)'), "no list of numbers"),
-        (one_op("LinearRegressor<coefficients=[1.0, 2.0]>(x)"), "do not fit"),
-        (one_op("ArrayFeatureExtractor(x, places)", places=[3]), "outside"),
+        (classical('Scaler<offset="one">(x)'), "no list of numbers"),
+        (classical("LinearRegressor<coefficients=[1.0, 2.0]>(x)"), "do not fit"),
+        (classical("ArrayFeatureExtractor(x, places)", places=[3]), "outside"),
     ],
 )
 def test_a_refusal_names_its_cause(tmp_path, model, words):

@@ -62,5 +62,6 @@ def test_no_op_is_wrong_and_each_has_a_case(tmp_path):
     covered = {f"{node.domain}.{node.op_type}".lstrip(".") for node in own}.union(*found)
     untested = set(SUPPORTED_OPS) - covered
     assert {name for name in untested if "Linear" not in name and "Integer" not in name} <= {
-        "com.microsoft.QGemm"  # test_quantized.py has these
+        "com.microsoft.QGemm",  # test_quantized.py has these
+        "ai.onnx.ml.ZipMap",  # it gives no tensor, so test_classical.py has it
     }
