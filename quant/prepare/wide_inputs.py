@@ -235,10 +235,11 @@ def _units(port: _Input, samples: Subset, sentinels: list[float]) -> tuple[Array
     low, high = np.full((2, port.value.shape[port.axis]), [[np.inf], [-np.inf]])
     ends = [0.0]
     for rows in port.rows(samples):
-        is_data = ~np.isin(rows, np.array(sentinels, np.float32))
-        low = np.minimum(low, rows.min(0, where=is_data, initial=np.inf))
-        high = np.maximum(high, rows.max(0, where=is_data, initial=-np.inf))
-        ends += [float(rows.min()), float(rows.max())]
+        x = np.ascontiguousarray(rows.T)  # NumPy reduces a few long rows far faster
+        is_data = ~np.isin(x, np.array(sentinels, np.float32)) if sentinels else True
+        low = np.minimum(low, x.min(1, where=is_data, initial=np.inf))
+        high = np.maximum(high, x.max(1, where=is_data, initial=-np.inf))
+        ends += [float(x.min()), float(x.max())]
     finest = (high - low).min(where=high > low, initial=np.inf)
     if finest >= _POOR_SHARE * (high.max() - low.min()):
         low, high = low.min(keepdims=True), high.max(keepdims=True)  # any layer can undo that

@@ -99,6 +99,8 @@ class RemedySearch:
         def switched(each: Candidate, on: bool) -> Candidate:
             return each.prepared_with(wide_outputs=on).with_widths(wide_outputs=on)
 
+        if not self.usability.may_gain_at_its_outputs(candidate):
+            return
         tried, in_int16 = switched(candidate, True), candidate.with_widths(wide_outputs=True)
         if not self._changes_the_graph(candidate, tried):
             tried = in_int16  # it shares the statistics that were collected

@@ -52,6 +52,14 @@ class Usability:
                 return False
         return True
 
+    def may_gain_at_its_outputs(self, candidate: Candidate) -> bool:
+        """Not where all that is frail is a good column whose error comes from further inside."""
+        samples = self.samples_for(candidate)
+        margin, figures = self._margin(candidate, samples), self._figures(candidate, samples)
+        return not self.is_graded_good(candidate) or any(
+            self._suffers_at_its_port(each, candidate, margin) for each in figures
+        )
+
     def is_graded_good(self, candidate: Candidate) -> bool:
         """A column gets no margin, as the worst of several is more often unlucky than lucky."""
         if self.closeness(candidate) == -math.inf:
