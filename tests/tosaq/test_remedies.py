@@ -184,6 +184,21 @@ def test_quiet_samples_that_only_the_verdict_meets_are_named_as_the_cause(tmp_pa
     assert verdict["grade"] != "good" and "it is the quiet ones that lose" in verdict["detail"]
 
 
+def test_the_effort_fast_runs_no_large_model_again(tmp_path, monkeypatch):
+    reruns = []
+    monkeypatch.setattr(Adviser, "_rerun", lambda _, options: reruns.append(options))
+    file, weights = LiteFile(), np.random.default_rng(0).normal(size=(1500, 1500))
+    path = file.save(tmp_path / "m", dense(file, file.input("x", (1, 1500)), weights, name="y"))
+    seen, unseen = np.random.default_rng(0).normal(size=(2, 30, 1, 1500)).astype("float32")
+    verdict = tosaq.quantize(path, seen, {"effort": "fast"}, evaluation=unseen / 30).report[
+        "verdict"
+    ]
+    assert verdict["grade"] != "good" and "The effort fast" in verdict["detail"]
+    assert not reruns
+    tosaq.quantize(path, seen, evaluation=unseen / 30)
+    assert {"effort": "best"} in reruns
+
+
 def test_samples_too_few_to_split_give_no_grade(tmp_path):
     result = tosaq.quantize(network(tmp_path / "m", np.random.default_rng(0)), draw(5, 1))
     assert result.report["verification"]["unseen_samples"] == 0

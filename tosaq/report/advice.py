@@ -80,6 +80,8 @@ class Adviser:
         job, graph = self.verifier.job, self.verifier.data.source.graph
         if job.has_goal or job.options.has_budget or not self.verification["samples"]:
             return False
+        if job.options.effort == "fast":  # its user has asked not to wait
+            most_seconds = _SECONDS_OF_A_SMALL_MODEL
         return Cost.of(graph, {}).seconds <= most_seconds
 
     def _rerun(self, changes: Mapping[str, Any]) -> dict[str, Any] | None:

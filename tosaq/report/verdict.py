@@ -132,4 +132,6 @@ def _way_out(report: Report, advice: Sequence[Report]) -> str:
             f"All the samples together have {total:.1f} dB, so it is the quiet ones that lose, "
             "such as a recording's pauses. If those matter, try the scheme int16x8."
         )
+    if not cause and report["options"]["effort"] == "fast":
+        return "The effort fast tries fewer methods and options than the default does."
     return cause or "Send more calibration samples, or see which layers the report blames."
