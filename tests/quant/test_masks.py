@@ -4,7 +4,10 @@ import numpy as np
 import pytest
 
 from ir import ops
-from tests.graphs import build, dense
+from ir.evaluator import Evaluator
+from quant.prepare.lift import lift
+from quant.prepare.prepare_lifting import prepare_lifting
+from tests.graphs import build, dense, noise
 from tests.quant.shipping import Shipped
 from tests.quant.test_lift import lifted
 
@@ -51,3 +54,47 @@ def test_a_heavily_weighed_distance_is_no_mask(reader):
         return b.emit(reader(), b.add(x, b.mul(b.mul(near, near), -2000)))
 
     assert "greater_equal" not in lifted(forward)
+
+
+def column(b, x, place):
+    return b.narrow(x, 2, place, 1)
+
+
+# Each with the means of its readings.
+NO_MASKS = {
+    "an offset": (lambda b, x: b.mul(b.sub(x, 1013), 0.2), 1013),
+    "gravity": (lambda b, x: b.sub(x, np.array([0, 0, 16384])), [0, 0, 16384]),
+    "other units": (lambda b, x: b.sub(x, b.mul(column(b, x, 0), 1000)), 0),
+    "basis points": (lambda b, x: b.add(x, b.mul(b.sub(column(b, x, 0), 1), 1e4)), 1),
+    "a missing reading": (lambda b, x: b.select(b.greater(x, 2), x, -9999), 0),
+}
+
+
+def keeps_its_numbers(forward, means=0):
+    plain, graph = build(forward, (1, 6, 3)), build(forward, (1, 6, 3))
+    prepare_lifting(graph)
+    lift(graph, narrow=True)
+    sample = [noise(1, 6, 3) + np.float32(means)]
+    found, truth = (Evaluator(each).run(sample)[0] for each in (graph, plain))
+    np.testing.assert_allclose(found, truth, rtol=1e-3, atol=1e-3)
+
+
+@pytest.mark.parametrize("reader", ["maximum", "gate"])
+@pytest.mark.parametrize("formula", NO_MASKS)
+def test_arithmetic_on_raw_readings_is_no_mask(formula, reader):
+    terms, means = NO_MASKS[formula]
+    keeps_its_numbers(lambda b, x: READERS[reader](b, terms(b, x)), means)
+
+
+def test_an_offset_of_all_logits_is_no_mask():
+    keeps_its_numbers(lambda b, x: b.emit(ops.Softmax(), b.mul(b.sub(x, 1013), 0.2)), 1013)
+
+
+@pytest.mark.parametrize("threshold", [0, 9])
+def test_a_row_that_is_all_masked_comes_out_uniform(threshold):
+    def forward(b, x):
+        logits = b.select(b.greater(x, threshold), x, -1e9)
+        powers = b.emit(ops.Exp(), b.sub(logits, b.reduce(ops.ReduceMax, logits, [1])))
+        return b.div(powers, b.reduce(ops.ReduceSum, powers, [1]))
+
+    keeps_its_numbers(forward)
