@@ -6,8 +6,8 @@ by a cast.
 
 import functools
 import math
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -37,6 +37,11 @@ def moves_after(x: Value) -> Iterator[tuple[Value, list[Op]]]:
 
 def replay(moves: Iterable[Op], codes: Value, b: Builder) -> Value:
     return functools.reduce(lambda value, op: b.emit(op.detached(), value), moves, codes)
+
+
+def _narrowed(op: ops.ChannelAffine, codes: Value, b: Builder) -> Value:
+    """The op needs an axis, which one element of a port may have lost."""
+    return b.reshape(b.emit(op, b.reshape(codes, codes.shape or (1,))), codes.shape)
 
 
 def _moved(moves: Iterable[Op], x: Array) -> Array:
@@ -98,7 +103,7 @@ def roundings_of(x: Value) -> dict[Op, list[Op]]:
 
 def round_codes(b: Builder, op: Op, moves: Sequence[Op], codes: Value) -> Value:
     """The port's step is a power of two, so a whole number gets there whole."""
-    narrowed = b.emit(ops.ChannelAffine((1.0,), (0.0,)), replay(moves, codes, b))
+    narrowed = _narrowed(ops.ChannelAffine((1.0,), (0.0,)), replay(moves, codes, b), b)
     return b.emit(op.detached(), narrowed)
 
 
@@ -111,23 +116,32 @@ class Logarithm:
     gain: float = 1
     shift: float = 0
     bounds: Bounds = (0, math.inf)
+    rest: float = 0  # what numbers below the bounds count as, such as silence plus an epsilon
 
     @property
     def reach(self) -> float:
         """Of x."""
         return abs((self.bounds[1] - self.shift) / self.gain)
 
-    def within(self, samples: Iterable[Array]) -> "Logarithm | None":
+    def within(self, samples: Callable[[], Iterable[Array]]) -> "Logarithm | None":
         """With finite bounds, from those values of x. None where one table will do."""
         low, high = math.inf, 0.0
-        for x in (_moved(self.moves, each) for each in samples):
-            y = (x.astype(np.float64) * self.gain + self.shift).clip(*self.bounds)
+        for y in map(self._operand, samples()):
             low, high = y.min(initial=low, where=y > 0), y.max(initial=high)
         if not high > _LEAST_SPAN * low:
             return None
         high = min(high * _HEADROOM, self.bounds[1])
         low = max(low / _HEADROOM, self.bounds[0], high / MOST_INT32_CODE)
-        return Logarithm(self.op, self.moves, self.gain, self.shift, (float(low), float(high)))
+        total, count = 0.0, 0
+        for y in map(self._operand, samples()):
+            below = y[(y > 0) & (y < low / 2)]
+            total, count = total + np.log(below).sum(), count + below.size
+        rest = math.exp(total / count) if count else 0
+        return replace(self, bounds=(float(low), float(high)), rest=rest)
+
+    def _operand(self, x: Array) -> Array:
+        moved = _moved(self.moves, x).astype(np.float64)
+        return np.asarray(np.clip(moved * self.gain + self.shift, *self.bounds))
 
     def build(self, b: Builder, codes: Value) -> Value:
         """A sum over segments, each of which saturates outside its own few octaves."""
@@ -135,7 +149,14 @@ class Logarithm:
         for top in high / 2.0 ** np.arange(0, math.log2(high / low), _OCTAVES):
             clamp = max(2.0**-_OCTAVES, float(low / top)), 1.0
             units = (float(self.gain / top),), (float(self.shift / top),)
-            terms.append(b.emit(ops.Log(), b.emit(ops.ChannelAffine(*units, clamp=clamp), moved)))
+            terms.append(
+                b.emit(ops.Log(), _narrowed(ops.ChannelAffine(*units, clamp=clamp), moved, b))
+            )
+        if self.rest:  # the port has no step between it and `low`, so a line will do
+            depth = math.log(low / self.rest)
+            slope = depth / (low - self.rest)
+            units = (slope * self.gain,), (slope * (self.shift - low),)
+            terms.append(_narrowed(ops.ChannelAffine(*units, clamp=(-depth, 0)), moved, b))
         return b.add(functools.reduce(b.add, terms), math.log(high))
 
 

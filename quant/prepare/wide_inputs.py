@@ -148,7 +148,7 @@ def _joined_with_unlike_ones(graph: Graph, reals: list[Value], samples: Subset) 
 
     def is_poor(join: Op) -> bool:
         ends = np.array([seen[value.name].bounds for value in join.operands if value.name in seen])
-        spans = np.ptp(ends, axis=1)
+        spans = np.ptp(ends.reshape(-1, 2), axis=1)  # none in a branch that no sample takes
         return bool(((spans > 0) & (spans < _POOR_SHARE * np.ptp([0, *ends.flat]))).any())
 
     return {x for x, join in joins if is_poor(join)}
@@ -187,7 +187,7 @@ def _sentinels(port: _Input, samples: Subset) -> list[float]:
 def _standardize(port: _Input, samples: Subset, sentinels: list[float]) -> TensorType | None:
     """Rewrites the graph, and gives the type that the port needs. None where int8 will do."""
     x, graph, comparisons = port.value, port.graph, port.comparisons
-    logarithms = [each.within(port.arrays(samples)) for each in logarithms_of(x)]
+    logarithms = [each.within(lambda: port.arrays(samples)) for each in logarithms_of(x)]
     wide_logarithms, roundings = list(filter(None, logarithms)), roundings_of(x)
     centres, halves, is_poor = _units(port, samples, sentinels)
     if not (is_poor or wide_logarithms or port.is_joined_with_unlike_ones):
@@ -223,6 +223,11 @@ def _standardize(port: _Input, samples: Subset, sentinels: list[float]) -> Tenso
         op.set_operands(standard if value is x else value for value in op.operands)
     drop_dead_code(graph)
     if standard in values_to_round(graph):  # arithmetic leads from it to a rounding
+        return None
+    tests = (
+        op for v, _ in moves_after(standard) for op in v.uses if isinstance(op, ops.Comparison)
+    )
+    if port.holds_integers and any(tests):  # they are exact only while the integers are whole
         return None
     if is_read := bool(standard.uses):
         gain, shift = map(narrowing.by_channel, (halves, centres))

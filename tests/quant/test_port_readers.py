@@ -111,3 +111,45 @@ def test_padding_that_is_looked_for_after_a_reshape(target):
     rows = normal(40, 8, 4, mean=MEANS, spread=SPREADS)
     rows[::2, :, 5:] = 0
     assert Shipped(build(forward, (1, 8, 4)), rows, ["inputs"], target).decibels(rows[:10]) > 28
+
+
+@pytest.mark.parametrize("target", TARGET_NAMES)
+@pytest.mark.parametrize("floor", [lambda b, x: b.add(x, 1e-10), lambda b, x: b.clamp(x, 1e-10)])
+def test_silence_keeps_a_logarithm_far_below_the_ports_step(floor, target):
+    rows = decades(60)
+    rows[::3, :, :2] = 0
+    shipped = Shipped(build(lambda b, x: log(b, floor(b, x)), (1, 8)), rows, ["inputs"], target)
+    assert abs(shipped.run(rows[:12]) - shipped.truth(rows[:12])).max() < 0.3
+    runs_on_its_target(shipped)
+
+
+@pytest.mark.parametrize("kind", [ops.Log, ops.Floor])
+def test_one_element_of_a_port_as_a_scalar(kind):
+    def forward(b, x):
+        return b.add(b.emit(kind(), b.reshape(b.narrow(x, 1, 0, 1), ())), b.narrow(x, 1, 1, 1))
+
+    rows = decades(60) if kind is ops.Log else normal(60, 8, mean=5)
+    rows[..., 1] = normal(60, 1)[..., 0] / 1000
+    shipped = Shipped(build(forward, (1, 8)), rows, ["inputs"], dtype="int16")
+    assert abs(shipped.run(rows[:12]) - shipped.truth(rows[:12])).max() < 0.1
+
+
+def test_integers_stay_whole_for_a_comparison_by_channel():
+    def forward(b, x):
+        return b.cast(b.apply(ops.Equal(), b.cast(x, "float32"), np.array([0, 2, 1])), "float32")
+
+    rows = abs(normal(30, 3, spread=np.float32([1e5, 3, 50])))
+    shipped = Shipped(build(forward, TensorType((1, 3), "int32")), rows, ["inputs"])
+    np.testing.assert_allclose(shipped.run(rows), shipped.truth(rows), atol=0.01)
+
+
+def test_a_join_in_a_branch_that_no_sample_takes():
+    def forward(b, x):
+        def swapped(inner, _):
+            return [inner.concat([inner.narrow(x, 1, 1, 2), inner.narrow(x, 1, 0, 1)], 1)]
+
+        is_loud = b.greater(b.reduce(ops.ReduceSum, x, [0, 1]), 100)
+        return b.branch(is_loud, swapped, lambda inner, _: [inner.mul(x, 2)])[0]
+
+    rows = normal(30, 3)
+    assert Shipped(build(forward, (1, 3)), rows, ["inputs"]).decibels(rows[:10]) > 30
