@@ -198,3 +198,23 @@ def test_each_window_in_scores_of_its_own(drift, loudness, target):
     shipped = Shipped(build(forward, (1, 32)), rows, ["inputs"], target, dtype="int16")
     assert shipped.decibels(rows[:15]) > 25
     runs_on_its_target(shipped)
+
+
+def root_within_limits(b, x):
+    return b.apply(ops.Minimum(), b.emit(ops.Rsqrt(), x), np.array([10, 100, 1000, 10]))
+
+
+@pytest.mark.filterwarnings("ignore:divide by zero")
+@pytest.mark.parametrize(
+    "forward",
+    [
+        root_within_limits,
+        lambda b, x: b.reduce(ops.ReduceMax, b.add(x, np.array([-1e9, 0, 0, -1e9])), [1]),
+        lambda b, x: b.reduce(ops.ReduceMax, b.add(x, np.array([-np.inf, 0, 0, -np.inf])), [1]),
+    ],
+)
+def test_poles_and_masks_keep_their_numbers(forward):
+    rows = normal(30, 4).clip(0).astype("float32") * SPREADS
+    shipped = Shipped(build(forward, (1, 4)), rows, ["inputs"])
+    found = [Evaluator(shipped.model.graph).run([x])[0] for x in rows]
+    np.testing.assert_allclose(found, shipped.truth(rows), rtol=1e-2, atol=1e-4)  # the port rounds

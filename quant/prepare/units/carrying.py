@@ -9,12 +9,14 @@ from ir.builder import Builder
 from ir.graph import Op, Value
 from ir.types import Array, Bounds
 from quant.measure.intervals import bound_values
+from quant.plan.plan import EVERYTHING
 from quant.prepare.matching import scalar_constant
 from quant.prepare.units.affine import NEGLIGIBLE, Affine, compact, per_channel
 
 Known = Mapping[Value, Affine]
 
 _LARGEST_BIAS_MAP = 1 << 16  # elements; a larger one costs more flash than a small model has
+_LEAST_MASK = 1e8  # beside such a shift, float32 keeps no digit of x
 _FARTHEST_LIMIT = 16  # in the units of x, whose range must cover it
 
 
@@ -122,6 +124,8 @@ def _composed(op: ops.Arithmetic, known: Known) -> Affine | None:
         return Affine(source.x, source.gain * constant, source.shift * constant)
     gain = -source.gain if isinstance(op, ops.Sub) and value is op.rhs else source.gain
     shift = op.function(*(source.shift if each is value else constant for each in op.operands))
+    if (abs(shift) > np.maximum(_LEAST_MASK, 2 * abs(source.shift))).any():
+        return None
     # What rounding leaves of a shift that cancels goes. An epsilon is as small, and must stay.
     cancels = abs(shift) <= np.minimum(NEGLIGIBLE * abs(gain), abs(source.shift) / 2)
     return Affine(source.x, gain, np.where(cancels, 0, shift))
@@ -172,7 +176,11 @@ def compare(op: ops.Greater | ops.GreaterEqual, known: Known, b: Builder) -> Val
 
 
 def _bounds(x: Value, b: Builder) -> Bounds:
-    return bound_values(b.graph, {}).get(x.name, (-np.inf, np.inf))
+    """An interval only samples a curve, so it misses a pole or a dip. These must be sure."""
+    sure = ops.Abs | ops.Negate | ops.Clamp | ops.Requantize | ops.Sqrt | ops.Tanh | ops.Sigmoid
+    curves = (op for op in b.graph.walk() if isinstance(op, ops.Pointwise))
+    unsure = {op.result.name: EVERYTHING for op in curves if not isinstance(op, sure)}
+    return bound_values(b.graph, unsure).get(x.name, EVERYTHING)
 
 
 def _sum(op: ops.Add | ops.Sub, known: Known, b: Builder) -> Affine:
