@@ -152,7 +152,7 @@ def recognize_magnitude(root: ops.Sqrt, b: Builder) -> Value | None:
     while isinstance(op := sole_producer(value, Op), ops.Reshape | ops.Mul | ops.Add):
         if not isinstance(op, ops.Reshape):
             number = scalar_constant(op.rhs)
-            if number is None or number <= 0 or op.clamp:
+            if number is None or number <= 0 or op.clamp or op.result.type.size != op.lhs.type.size:
                 return None
             gain, epsilon = (
                 (gain * number, epsilon)

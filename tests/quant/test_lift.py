@@ -86,6 +86,14 @@ def test_a_deviation_stores_no_square(epsilon, axes):
     assert lifted(forward)[-4:] == ["l2_norm", "mul", "reduce_sum", "mul"]
 
 
+def test_an_epsilon_that_spreads_a_magnitude_keeps_its_shape():
+    def forward(b, x):
+        total = b.reduce(ops.ReduceSum, b.mul(x, x), [-1])
+        return b.emit(ops.Sqrt(), b.add(total, np.full(x.shape, 1e-3)))
+
+    assert "l2_norm" not in lifted(forward)
+
+
 @pytest.mark.parametrize("epsilon", [0, 0.01])
 def test_a_modulus_stores_no_square(epsilon):
     def forward(b, x, is_square=True):
