@@ -17,6 +17,7 @@ from ir.types import Array
 from quant.prepare.masks import recognize_masked_softmax
 from quant.prepare.matching import cluster, cone, is_sealed, probe, scalar_constant
 
+_LARGEST_EPSILON = 1e-2  # a larger term keeps the root away from zero, where squares lose it
 _NORM_PARTS = (
     ops.Arithmetic | ops.Div | ops.Negate | ops.Reciprocal | ops.Sqrt | ops.Rsqrt | ops.Clamp
 ) | (ops.Reshape | ops.Tile | ops.ReduceMean | ops.ReduceSum)
@@ -161,6 +162,8 @@ def recognize_magnitude(root: ops.Sqrt, b: Builder) -> Value | None:
             )
         value = op.operands[0]
     if not isinstance(op, ops.ReduceSum | ops.ReduceMean) or root.result.type.quant:
+        return None
+    if epsilon > _LARGEST_EPSILON:
         return None
     square = sole_producer(op.operands[0], ops.Mul)
     if square is None or square.clamp or square.lhs is not square.rhs:

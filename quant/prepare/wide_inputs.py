@@ -204,7 +204,7 @@ def _standardize(port: _Input, samples: Subset, sentinels: list[float]) -> Tenso
     b = Builder(graph, x.op.next if x.op else graph.body.first, graph.input_names[port.position])
     codes = x
     if port.holds_integers:
-        if any(each.number % 1 for each in comparisons):
+        if reach > MOST_INT32_CODE or any(each.number % 1 for each in comparisons):
             return None
         moves = (op for op in port.moves if not isinstance(op, ops.Cast))
         codes, type = replay(moves, graph.body.args[port.position], b), quantized((), "int32", 1)

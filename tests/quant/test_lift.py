@@ -76,10 +76,10 @@ def test_a_magnitude_stores_no_square():
 
 
 @pytest.mark.parametrize("axes", [[-1], [0, -1]])
-@pytest.mark.parametrize("epsilon", [0, 0.3])
+@pytest.mark.parametrize("epsilon", [0, 0.01])
 def test_a_deviation_stores_no_square(epsilon, axes):
     def forward(b, x):
-        x = b.reshape(x, (2, -1))
+        x = b.mul(b.reshape(x, (2, -1)), 0.1)
         variance = b.mul(b.reduce(ops.ReduceMean, b.mul(x, x), axes), 8 / 7)
         return b.emit(ops.Sqrt(), b.add(variance, epsilon))
 

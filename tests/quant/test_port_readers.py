@@ -153,3 +153,10 @@ def test_a_join_in_a_branch_that_no_sample_takes():
 
     rows = normal(30, 3)
     assert Shipped(build(forward, (1, 3)), rows, ["inputs"]).decibels(rows[:10]) > 30
+
+
+def test_integers_past_the_wide_codes_are_not_cut_off():
+    graph = build(lambda b, x: b.mul(b.cast(x, "float32"), 1e-9), TensorType((1, 2), "int32"))
+    rows = normal(40, 2, mean=[1.7e9, 1e8], spread=[1e8, 1e6])
+    shipped = Shipped(graph, rows, ["inputs"])
+    np.testing.assert_allclose(shipped.run(rows[:5]), shipped.truth(rows[:5]), atol=0.02)
