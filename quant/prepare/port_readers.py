@@ -44,7 +44,7 @@ def _narrowed(op: ops.ChannelAffine, codes: Value, b: Builder) -> Value:
     return b.reshape(b.emit(op, b.reshape(codes, codes.shape or (1,))), codes.shape)
 
 
-def _moved(moves: Iterable[Op], x: Array) -> Array:
+def moved_by(moves: Iterable[Op], x: Array) -> Array:
     return functools.reduce(lambda array, op: op.evaluate(array), moves, x)
 
 
@@ -65,7 +65,7 @@ class Comparison:
         if isinstance(self.op, ops.Equal):
             return {self.number}
         sides: list[set[float]] = [set(), set()]
-        for x in (_moved(self.moves, each) for each in samples):
+        for x in (moved_by(self.moves, each) for each in samples):
             operands = x, np.array(self.number)
             holds = self.op.evaluate(*(operands if self._reads_x_first else operands[::-1]))
             for side, values in zip(sides, (x[holds], x[~holds]), strict=True):
@@ -140,7 +140,7 @@ class Logarithm:
         return replace(self, bounds=(float(low), float(high)), rest=rest)
 
     def _operand(self, x: Array) -> Array:
-        moved = _moved(self.moves, x).astype(np.float64)
+        moved = moved_by(self.moves, x).astype(np.float64)
         return np.asarray(np.clip(moved * self.gain + self.shift, *self.bounds))
 
     def build(self, b: Builder, codes: Value) -> Value:

@@ -155,11 +155,10 @@ def recognize_magnitude(root: ops.Sqrt, b: Builder) -> Value | None:
             number = scalar_constant(op.rhs)
             if number is None or number <= 0 or op.clamp or op.result.type.size != op.lhs.type.size:
                 return None
-            gain, epsilon = (
-                (gain * number, epsilon)
-                if isinstance(op, ops.Mul)
-                else (gain, epsilon + gain * number)
-            )
+            if isinstance(op, ops.Mul):
+                gain *= number
+            else:
+                epsilon += gain * number
         value = op.operands[0]
     if not isinstance(op, ops.ReduceSum | ops.ReduceMean) or root.result.type.quant:
         return None

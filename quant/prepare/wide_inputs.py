@@ -31,6 +31,7 @@ from quant.prepare.port_readers import (
     Comparison,
     comparisons_of,
     logarithms_of,
+    moved_by,
     moves_after,
     replay,
     round_codes,
@@ -87,11 +88,7 @@ class _Input:
         return list(comparisons_of(self.value)) if self.has_truth_values else []
 
     def arrays(self, samples: Subset) -> Iterator[Array]:
-        for sample in samples:
-            x = sample[self.position]
-            for op in self.moves:
-                x = op.evaluate(x)
-            yield x
+        return (moved_by(self.moves, sample[self.position]) for sample in samples)
 
     def rows(self, samples: Subset) -> Iterator[Array]:
         """Of each sample, [position, channel]."""

@@ -20,6 +20,16 @@ def lifted(forward, *shapes):
     return after(transform, build(forward, *shapes or [ROWS]))
 
 
+def lifted_softmax(masked):
+    graph = build(
+        lambda b, x, keep: b.emit(ops.Softmax(), masked(b, x, keep)),
+        ROWS,
+        TensorType((2, 1, 8), "bool"),
+    )
+    after(lambda graph: (prepare_lifting(graph), lift(graph, narrow=True)), graph)
+    return graph
+
+
 def moments(b, x, axes=(-1,)):
     mean = b.reduce(ops.ReduceMean, x, axes)
     centred = b.sub(x, mean)
@@ -138,12 +148,7 @@ def test_prelu_is_recognized_but_not_with_an_offset():
     ],
 )
 def test_a_mask_becomes_the_softmaxs_own_operand(masked):
-    graph = build(
-        lambda b, x, keep: b.emit(ops.Softmax(), masked(b, x, keep)),
-        ROWS,
-        TensorType((2, 1, 8), "bool"),
-    )
-    after(lambda graph: (prepare_lifting(graph), lift(graph, narrow=True)), graph)
+    graph = lifted_softmax(masked)
     logits, keep = graph.body.outputs[0].op.operands
     assert (logits, keep.type.dtype) == (graph.body.args[0], "bool")
 
@@ -167,12 +172,7 @@ CAUSAL = np.where(np.tri(5, 8), BIAS, np.finfo("float32").min)
     ],
 )
 def test_a_mask_is_found_beside_a_bias_of_positions(masked):
-    graph = build(
-        lambda b, x, keep: b.emit(ops.Softmax(), masked(b, x, keep)),
-        ROWS,
-        TensorType((2, 1, 8), "bool"),
-    )
-    after(lambda graph: (prepare_lifting(graph), lift(graph, narrow=True)), graph)
+    graph = lifted_softmax(masked)
     assert graph.body.outputs[0].op.operands[1].type.dtype == "bool"
     assert all(op.data.min() > -10 for op in graph.walk() if isinstance(op, ops.Const))
 

@@ -5,6 +5,7 @@ import numpy as np
 from ir import ops
 from ir.errors import Unsupported
 from ir.graph import Value
+from ir.importers.onnx.converters.norms import to_unit_length
 from ir.importers.onnx.file import ZIP_MAP
 from ir.importers.onnx.node import Node, Result, Table
 from ir.ops.base import require
@@ -30,12 +31,10 @@ def _scaler(n: Node) -> Value:
 
 def _normalizer(n: Node) -> Value:
     """Zeros stay zeros."""
-    b, x, least = n.b, _rows(n), float(np.finfo(np.float32).tiny)
+    b, x = n.b, _rows(n)
     norm = n.choice("norm", "MAX", "L1", "L2")
-    if norm == "L2":
-        return b.emit(ops.L2Norm((x.rank - 1,), floor=least), x)
-    if norm == "L1":
-        return b.div(x, b.clamp(b.reduce(ops.ReduceSum, b.emit(ops.Abs(), x), [-1]), least))
+    if norm != "MAX":
+        return to_unit_length(b, x, x.rank - 1, order=1 if norm == "L1" else 2)
     peak = b.reduce(ops.ReduceMax, x, [-1])
     return b.div(x, b.select(b.apply(ops.Equal(), peak, 0), 1, peak))
 

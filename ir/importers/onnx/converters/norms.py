@@ -73,10 +73,15 @@ def _rms_norm(n: Node) -> Value:
 
 
 def _lp_norm(n: Node) -> Value:
-    """Zeros stay zeros."""
-    b, x, axis, least = n.b, n.input(0), n.axis(-1), float(np.finfo(np.float32).tiny)
+    x, axis = n.input(0), n.axis(-1)
     require(n.get("p", 2) in (1, 2), "its order is neither 1 nor 2")
-    if n.get("p", 2) == 2:
+    return to_unit_length(n.b, x, axis, n.get("p", 2))
+
+
+def to_unit_length(b: Builder, x: Value, axis: int, order: int) -> Value:
+    """By the norm of order 1 or 2. Zeros stay zeros."""
+    least = float(np.finfo(np.float32).tiny)
+    if order == 2:
         return b.emit(ops.L2Norm((axis,), floor=least), x)
     return b.div(x, b.clamp(b.reduce(ops.ReduceSum, b.emit(ops.Abs(), x), [axis]), least))
 
